@@ -1,0 +1,119 @@
+"""The mean of many draws, with its standard error."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+from tqdm.auto import tqdm
+
+from pgjax import printing
+from pgjax.arguments import Estimator, PyTree, any_traced, as_count
+from pgjax.draws import make_draws
+from pgjax.engine.moments import Moments
+from pgjax.engine.runner import Runner
+
+_PROGRESS_DELAY = 2.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """The means of `draws` independent draws, and the standard error of each entry."""
+
+    value: PyTree
+    grad: PyTree
+    value_stderr: PyTree
+    grad_stderr: PyTree
+    draws: int = dataclasses.field(metadata={"static": True})
+
+    def interval(self, level: float = 0.95) -> tuple[PyTree, PyTree]:
+        """Returns `(low, high)`: a Student t interval for each entry of the gradient on its own."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")
+        t = float(special.stdtrit(self.draws - 1, (1 + level) / 2))
+        return (
+            jax.tree.map(lambda g, e: g - t * e, self.grad, self.grad_stderr),
+            jax.tree.map(lambda g, e: g + t * e, self.grad, self.grad_stderr),
+        )
+
+    def __repr__(self) -> str:
+        title = f"Estimate from {self.draws:,} draws"
+        if any_traced(self):
+            return title
+        size, error = printing.norm(self.grad), printing.norm(self.grad_stderr)
+        rows = [
+            *printing.entries("value", self.value, self.value_stderr),
+            ("‖grad‖", f"{size: .6g}, with ‖grad_stderr‖ {error:.2g}"),
+            *printing.entries("grad", self.grad, self.grad_stderr),
+        ]
+        return printing.table(title, rows)
+
+
+def estimate(
+    estimator: Estimator,
+    key: jax.Array,
+    params: PyTree,
+    *,
+    args: tuple[Any, ...] = (),
+    draws: int = 64,
+    precision: float | None = None,
+    max_draws: int = 2**20,
+) -> Estimate:
+    """Averages independent draws of an estimator, in memory that does not grow with their number.
+
+    A draw that is not finite raises a ValueError that names the cause. Under `jit` or `vmap` it
+    makes the result NaN.
+
+    Args:
+        estimator: A pure JAX function `(key, params, *args) -> (value, grad)`.
+        key: Draw i gets `jax.random.fold_in(key, i)`.
+        params: Where to estimate the gradient.
+        args: The estimator's trailing arguments.
+        draws: How many to make, or with `precision` how many to start with.
+        precision: Go on until ‖grad_stderr‖ ≤ precision · ‖grad‖.
+        max_draws: Where `precision` gives up, with a warning.
+    """
+    count = as_count("draws", draws, least=2)  # One draw has no standard error.
+    if precision is not None:
+        if not 0 < precision < math.inf:
+            raise ValueError(f"precision must be a positive number, not {precision!r}.")
+        max_draws = as_count("max_draws", max_draws, least=2)
+        count = min(count, max_draws)
+    runner = Runner(make_draws(estimator, key, params, args))
+    if runner.traced:
+        if precision is not None:
+            raise TypeError("precision= cannot run under jit or vmap. Pass a fixed number of draws.")
+        moments = runner.run_traced(count)
+        return Estimate(*moments.mean, *moments.stderr(), draws=count)
+
+    with tqdm(total=count, unit="draw", delay=_PROGRESS_DELAY, leave=False, disable=None) as bar:
+        moments = runner.run(0, count, bar.update)
+        while precision is not None and (more := _draws_to_add(moments, precision, max_draws)):
+            bar.total = count + more
+            moments = moments.merge(runner.run(count, count + more, bar.update))
+            count += more
+    like = runner.empty.moments.mean * 2
+    fields = jax.tree.map(lambda x, y: np.asarray(x, y.dtype), moments.mean + moments.stderr(), like)
+    return Estimate(*jax.device_put(fields), draws=count)
+
+
+def _draws_to_add(moments: Moments, precision: float, max_draws: int) -> int:
+    count, size = int(moments.n), printing.norm(moments.mean[1])
+    # Draws that are all zero have no spread, but may only have missed a rare reward.
+    reached = printing.norm(moments.stderr()[1]) / size if size else math.inf
+    if reached <= precision:
+        return 0
+    if count == max_draws:
+        state = f"‖grad_stderr‖ is {reached:.3g} ‖grad‖" if size else "the gradient is exactly zero"
+        warnings.warn(
+            f"precision={precision:g} was not reached: after max_draws={max_draws} {state}.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    # The error falls as 1 / √n. Growth is capped, because an early estimate of it is rough.
+    growth = 1.1 * min(reached / precision, 2) ** 2
+    return min(math.ceil(count * growth), max_draws) - count

@@ -1,0 +1,185 @@
+"""MDPs from tables of numbers."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pgjax.envs.mdp import MDP, Outcomes, are_states, as_numbers, build_mdp
+
+
+def from_arrays(
+    transitions: Any,
+    rewards: Any,
+    start: Any,
+    *,
+    discount: float = 1.0,
+    terminal: Any = None,
+    horizon: int | None = None,
+) -> MDP:
+    """Makes an MDP from p(s' | s, a) and rewards.
+
+    Args:
+        transitions: [S, A, S], or a SciPy sparse [S*A, S] whose row s*A + a is p(· | s, a). A row
+            within float32 rounding of summing to 1 is renormalised.
+        rewards: [S] (paid on leaving a state), [S, A], or shaped like `transitions`.
+        start: A state, or probabilities [S].
+        discount: γ, in [0, 1].
+        terminal: States, or a boolean mask [S]. Their rows are ignored. A state that every action
+            keeps, at zero reward, is terminal too.
+        horizon: The most steps in an episode.
+    """
+    matrix = _transition_matrix(transitions)
+    num_states = matrix.shape[1]
+    shape = (num_states, matrix.shape[0] // num_states)
+    mask = _terminal_mask(terminal, num_states)
+    pairs = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    paid = _rewards_of(pairs, matrix.indices, rewards, shape, mask)
+    outcomes = Outcomes(pairs, matrix.indices, matrix.data, paid, np.zeros(len(pairs), bool))
+    return build_mdp(outcomes, shape, start, discount=discount, horizon=horizon, terminal=mask)
+
+
+def from_outcomes(
+    next_states: Any,
+    probs: Any,
+    rewards: Any,
+    terminated: Any,
+    start: Any,
+    *,
+    discount: float = 1.0,
+    horizon: int | None = None,
+) -> MDP:
+    """Makes an MDP from four arrays [S, A, B], which list B outcomes for each state and action.
+
+    A successor may be listed twice, and an outcome of probability zero is ignored. An outcome that
+    is `terminated` pays its reward and ends the episode. The rest is as in `from_arrays`.
+    """
+    given = {"next_states": next_states, "probs": probs, "rewards": rewards}
+    arrays = {name: as_numbers(name, x) for name, x in (given | {"terminated": terminated}).items()}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if len(set(shapes.values())) > 1 or arrays["probs"].ndim != 3:
+        raise ValueError(f"The four arrays must share one shape [S, A, B], but have {shapes}.")
+    num_states, num_actions, width = shapes["probs"]
+    flags = arrays.pop("terminated")
+    if len(odd := np.argwhere((flags != 0) & (flags != 1))):
+        raise ValueError(f"terminated{odd[0].tolist()} is neither true nor false.")
+    outcomes = Outcomes(
+        pairs=np.repeat(np.arange(num_states * num_actions), width),
+        terminated=flags.ravel() == 1,
+        **{name: array.ravel() for name, array in arrays.items()},
+    )
+    return build_mdp(outcomes, (num_states, num_actions), start, discount=discount, horizon=horizon)
+
+
+def from_mdptoolbox(P: Any, R: Any, *, discount: float, start: Any = None) -> MDP:
+    """Makes an MDP from the action-first layout of MDPtoolbox.
+
+    Args:
+        P: [A, S, S], or a sequence of A matrices [S, S], dense or sparse.
+        R: [S], [S, A], or laid out like `P`.
+        discount: γ, in [0, 1].
+        start: A state, or probabilities [S]. By default all states are equally likely.
+    """
+    if not _is_stack(P):
+        raise ValueError("P must hold one matrix [S, S] for each action.")
+    transitions = _interleaved("P", P)
+    num_states = transitions.shape[1]
+    return from_arrays(
+        transitions,
+        _interleaved("R", R) if _is_stack(R) else R,
+        np.full(num_states, 1 / num_states) if start is None else start,
+        discount=discount,
+    )
+
+
+def _is_stack(x: Any) -> bool:
+    return not sparse.issparse(x) and np.iterable(x) and np.ndim(next(iter(x), 0)) == 2
+
+
+def _interleaved(name: str, stack: Any) -> sparse.csr_array:
+    """Turns A matrices [S, S] into one whose row s*A + a is row s of matrix a."""
+    matrices = [sparse.csr_array(m if sparse.issparse(m) else as_numbers(name, m)) for m in stack]
+    size = matrices[0].shape[0]
+    for action, matrix in enumerate(matrices):
+        if matrix.shape != (size, size):
+            raise ValueError(
+                f"{name}[{action}] has shape {matrix.shape}, not {(size, size)}. "
+                "For the layout [S, A, S], use pgjax.envs.from_arrays."
+            )
+    rows = np.arange(len(matrices) * size).reshape(-1, size).T.ravel()
+    return sparse.vstack(matrices, format="csr")[rows]
+
+
+def _transition_matrix(transitions: Any) -> sparse.csr_array:
+    """Returns the transitions as a float64 matrix [S*A, S] of our own."""
+    toolbox = "For the layout [A, S, S], use pgjax.envs.from_mdptoolbox."
+    if not sparse.issparse(transitions):
+        if _is_stack(transitions) and sparse.issparse(next(iter(transitions))):
+            raise ValueError(f"transitions is a sequence of sparse matrices. {toolbox}")
+        transitions = as_numbers("transitions", transitions)
+    shape = transitions.shape
+    if len(shape) == 3 and shape[0] == shape[2]:
+        transitions = transitions.reshape((shape[0] * shape[1], shape[2]))
+    rows, columns = transitions.shape if transitions.ndim == 2 else (0, 0)
+    if not (rows and columns) or rows % columns:
+        hint = toolbox if len(shape) == 3 and shape[1] == shape[2] else ""
+        raise ValueError(f"transitions must be [S, A, S] or [S*A, S], not {list(shape)}. {hint}")
+    matrix = sparse.csr_array(transitions, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _terminal_mask(terminal: Any, num_states: int) -> np.ndarray:
+    mask = np.zeros(num_states, bool)
+    if terminal is None:
+        return mask
+    given = np.atleast_1d(list(terminal) if isinstance(terminal, set | frozenset) else terminal)
+    if given.dtype == bool:
+        if given.shape != mask.shape:
+            raise ValueError(f"The mask terminal has shape {given.shape}, not {mask.shape}.")
+        return given
+    states = as_numbers("terminal", given)
+    if states.ndim > 1:
+        raise ValueError(f"terminal must be a flat list of states, but has shape {states.shape}.")
+    if num_states > 1 and states.shape == mask.shape and np.isin(states, (0, 1)).all():
+        raise ValueError(
+            "terminal holds a 0 or a 1 for each state, so it could be a mask or a list of states. "
+            "Pass a boolean mask, or list each terminal state once."
+        )
+    if len(wrong := states[~are_states(states, num_states)]):
+        raise ValueError(f"terminal has {wrong[0]:.10g}, but the states are 0 to {num_states - 1}.")
+    mask[states.astype(int)] = True
+    return mask
+
+
+def _rewards_of(
+    pairs: np.ndarray,
+    next_states: np.ndarray,
+    rewards: Any,
+    shape: tuple[int, int],
+    terminal: np.ndarray,
+) -> np.ndarray:
+    """Looks up the reward of each outcome."""
+    num_states, num_actions = shape
+    by_outcome = (num_states * num_actions, num_states)
+    if sparse.issparse(rewards):
+        if rewards.shape == by_outcome and len(pairs):
+            return sparse.csr_array(rewards, dtype=np.float64)[pairs, next_states]
+        rewards = rewards.toarray()
+    rewards = as_numbers("rewards", rewards)
+    if rewards.shape == (num_states,):
+        if len(paid := np.flatnonzero(terminal & (rewards != 0))):
+            raise ValueError(
+                f"rewards gives terminal state {paid[0]} the reward {rewards[paid[0]]:g}, which is "
+                "ambiguous: an [S] reward is paid on leaving, and that state is never left. To pay "
+                "it on arrival, pass [S, A, S] rewards; otherwise set it to 0."
+            )
+        return rewards[pairs // num_actions]
+    if rewards.shape in (shape, by_outcome[:1]):
+        return rewards.ravel()[pairs]
+    if rewards.shape in ((*shape, num_states), by_outcome):
+        return rewards.reshape(by_outcome)[pairs, next_states]
+    raise ValueError(
+        f"rewards must be [S], [S, A] or [S, A, S] with S = {num_states} and A = {num_actions}, "
+        f"not {list(rewards.shape)}."
+    )

@@ -1,0 +1,1 @@
+"""Sampled gradients. Nothing here imports the exact solver that they are tested against."""

@@ -1,0 +1,169 @@
+"""REINFORCE: ∇J = E[Σ_t γᵗ (G_t − b_t) ∇ log π(a_t | s_t)], where G_t is the reward to go."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.arguments import PyTree, as_count, as_key, as_params, as_pytree, widened
+from pgjax.envs.mdp import MDP, require_mdp
+from pgjax.estimators.clock import Clock, make_clock
+from pgjax.estimators.layout import Layout, make_layout
+from pgjax.estimators.passes import Totals, run_batch
+from pgjax.estimators.rollout import Rollout
+from pgjax.estimators.tables import Tables, device_tables
+from pgjax.estimators.walker import TableWalker, make_walker
+from pgjax.estimators.weighting import Weighting
+from pgjax.failure import nan_unless, require
+from pgjax.policies import (
+    Policy,
+    PolicyTable,
+    acting_states,
+    moves_off_zero,
+    require_in_range,
+    require_valid,
+    tabulate,
+)
+
+Baseline = Callable[..., Any]
+
+
+def reinforce(
+    env: MDP,
+    policy: Policy,
+    *,
+    episodes: int = 1024,
+    baseline: Literal["leave-one-out"] | Baseline | None = "leave-one-out",
+    reward_to_go: bool = True,
+    max_steps: int | None = None,
+) -> "Reinforce":
+    """Makes an unbiased estimator `(key, params, *args) -> (J, ∇J)` from whole episodes.
+
+    Args:
+        env: The problem, which holds the discount and the horizon.
+        policy: `policy(params, state) -> distribution`.
+        episodes: How many one draw averages. Any number is unbiased.
+        baseline: "leave-one-out" subtracts the mean over other episodes. None subtracts nothing. A
+            function `baseline(state, *args) -> scalar` should be close to the state's value.
+        reward_to_go: Whether a score is weighted by the rewards that follow it, or else by its
+            episode's whole return.
+        max_steps: An episode that outlasts it fails the draw; none is ever cut short. The default
+            is 2,000,000 at γ = 1 with no horizon, and otherwise 2³⁰.
+    """
+    mdp, episodes = require_mdp(env), as_count("episodes", episodes)
+    if not (callable(baseline) or (isinstance(baseline, str | None) and baseline in _NAMED)):
+        raise ValueError(
+            f"baseline must be 'leave-one-out', None or a function of the state, not {baseline!r}."
+        )
+    layout = make_layout(episodes, mdp.horizon)
+    return Reinforce(
+        tables=device_tables(mdp),
+        clock=make_clock(mdp.discount, mdp.horizon, max_steps, random_stops=not layout.fits),
+        states=jax.device_put(acting_states(mdp)),
+        policy=as_pytree(policy),
+        baseline=as_pytree(baseline) if callable(baseline) else None,
+        episodes=episodes,
+        layout=layout,
+        weighting=Weighting(bool(reward_to_go), "user" if callable(baseline) else baseline),
+    )
+
+
+_NAMED = ("leave-one-out", None)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Reinforce:
+    """The estimator that `reinforce` makes. Its tables are leaves, and so are not compiled in."""
+
+    tables: Tables
+    clock: Clock
+    states: jax.Array
+    policy: Policy
+    baseline: Baseline | None
+    episodes: int = dataclasses.field(metadata={"static": True})
+    layout: Layout = dataclasses.field(metadata={"static": True})
+    weighting: Weighting = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return (
+            f"Reinforce({self.tables.num_states} states, episodes={self.episodes}, "
+            f"baseline={self.weighting.baseline!r}, reward_to_go={self.weighting.reward_to_go})"
+        )
+
+    @jax.jit
+    def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
+        # The policy runs once for each state, not for each step, and so does its pullback.
+        params, shape = _sampled_at(as_params(params)), (len(self.states), self.tables.num_actions)
+        table, pullback = jax.vjp(lambda p: tabulate(self.policy, p, self.states, shape[1]), params)
+        valid = require_valid(self.policy, params, self.states, table)
+        valid &= require(
+            ~moves_off_zero(pullback, table, jnp.ones(shape, bool)),
+            "An action has probability 0, which changes with params. It is never sampled, so the "
+            "estimate would be biased. Keep the probabilities above 0, or use logits.",
+        )
+        baselines = None
+        if self.baseline is not None:
+            baselines, valid_baselines = self._baselines(self.baseline, args)
+            valid &= valid_baselines
+
+        walker = make_walker(self.tables, jnp.exp(table.log_probs), baselines)
+        size = jnp.where(valid, jnp.int32(self.episodes), 0)
+        totals = self._sample(walker, jax.random.bits(as_key(key), (2,), jnp.uint32), size)
+        valid &= self._require_ended(totals)
+
+        weights = (totals.sums / self.episodes).reshape(shape).astype(table.log_probs.dtype)
+        (grad,) = pullback(PolicyTable(weights, jax.tree.map(jnp.zeros_like, table.probs)))
+        return nan_unless(valid, (totals.returns / self.episodes, grad))
+
+    def _baselines(self, baseline: Baseline, args: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+        """Evaluates the user's baseline in every state, and says whether that went well."""
+        values = jax.vmap(lambda state: widened(baseline(state, *args)))(self.states)
+        if values.size != len(self.states):
+            raise ValueError(f"The baseline must return a scalar, not shape {values.shape[1:]}.")
+        finite = jnp.isfinite(values.ravel())
+        valid = require_in_range("baseline", lambda state: baseline(state, *args), len(values))
+        return jax.lax.stop_gradient(values.ravel()), valid & require(
+            finite.all(),
+            "The baseline is not finite in state {state}.",
+            state=self.states[finite.argmin()],
+        )
+
+    def _sample(self, walker: TableWalker, seed: jax.Array, size: jax.Array) -> Totals:
+        def run(walker: TableWalker, clock: Clock, seed: jax.Array, size: jax.Array) -> Totals:
+            return run_batch(Rollout(walker, clock, self.layout, seed, size), self.weighting)
+
+        # A batched while_loop copies its tape at every turn, so on a CPU a loop is far faster.
+        sample = jax.custom_batching.sequential_vmap(run) if self.layout.sequential else run
+        return sample(walker, self.clock, seed, size)
+
+    def _require_ended(self, totals: Totals) -> jax.Array:
+        remedy = "Give the problem a horizon or a discount below 1"
+        return require(
+            ~totals.trapped,
+            "The policy never terminates: from state {state} it has no real chance to end an "
+            f"episode within max_steps={{limit}}. {remedy}, or change the policy.",
+            state=totals.observation,
+            limit=self.clock.max_steps,
+        ) & require(
+            ~totals.too_long,
+            "An episode did not terminate within max_steps={limit}, and cutting it short would "
+            f"bias the estimate. {remedy}, or raise max_steps.",
+            limit=self.clock.max_steps,
+        )
+
+
+@jax.custom_jvp
+def _sampled_at(params: PyTree) -> PyTree:
+    """The identity, which refuses a derivative: JAX's would miss how the samples move."""
+    return params
+
+
+@_sampled_at.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError(
+        "A draw of reinforce cannot be differentiated, because that would ignore how the episodes "
+        "depend on params. Its second result already is the gradient."
+    )

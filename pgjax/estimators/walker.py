@@ -1,0 +1,83 @@
+"""Acting in an MDP with a policy that has been evaluated once for each state."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from pgjax.estimators import bits
+from pgjax.estimators.tables import Tables
+
+
+class TableWalker(NamedTuple):
+    """Moves a row of episodes, and adds up the weights on their scores ∇ log π(a | s).
+
+    The rollout does not look inside positions, steps or sums. Here a position and a step are both
+    slots of the tables, and the sums hold one number for each state and action.
+    """
+
+    tables: Tables
+    probs: jax.Array  # π, with a row for the sink.
+    bounds: jax.Array
+    baselines: jax.Array | None  # The user's, by state.
+
+    def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> jax.Array:
+        return self.tables.start(bits.uniform(bits.random_words(seed, stream, count)))
+
+    def advance(
+        self, positions: jax.Array, busy: jax.Array, seed: jax.Array, stream: jax.Array, count: int
+    ) -> tuple[jax.Array, jax.Array]:
+        """Takes `count` steps in each busy lane, and returns the new positions and the steps."""
+
+        def step(slots: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
+            words = words.ravel()
+            pairs = bits.choose(self.bounds, self.observe(slots), bits.uniform(words))
+            slots = self.tables.outcome(pairs, bits.second_uniform(words))
+            return slots, slots
+
+        words = bits.random_word_pairs(seed, stream, (count, len(positions) // 2))
+        return jax.lax.scan(step, jnp.where(busy, positions, self.tables.sink_slot), words)
+
+    def observe(self, positions: jax.Array) -> jax.Array:
+        return bits.take(self.tables.next_states, positions)
+
+    def ended(self, positions: jax.Array) -> jax.Array:
+        return self.observe(positions) == self.tables.sink
+
+    def taken(self, steps: jax.Array) -> jax.Array:
+        """Which steps come before the end of their episode."""
+        return self.tables.pair(steps) < self.tables.sink * self.tables.num_actions
+
+    def rewards(self, steps: jax.Array) -> jax.Array:
+        """The reward of each step, which is zero for one not taken."""
+        return bits.take(self.tables.rewards, steps)
+
+    def baseline(self, steps: jax.Array) -> jax.Array:
+        assert self.baselines is not None
+        return self.baselines.at[self.tables.state(steps)].get(mode="clip")
+
+    def zero_sums(self) -> jax.Array:
+        return jnp.zeros(self.tables.sink * self.tables.num_actions, self.tables.rewards.dtype)
+
+    def add_scores(self, sums: jax.Array, steps: jax.Array, weights: jax.Array) -> jax.Array:
+        """Adds the weight of each step that was taken."""
+        pairs = self.tables.pair(steps)
+        return sums.at[pairs].add(weights, mode="drop", wrap_negative_indices=False)
+
+    def escape_rate(self, steps: jax.Array) -> jax.Array:
+        """Bounds the chance that one step leaves the set of states which `steps` led to."""
+        tables = self.tables
+        inside = jnp.zeros(tables.sink + 1, bool).at[self.observe(steps)].set(True)
+        inside = inside.at[tables.sink].set(False)
+        slots = jnp.arange(len(tables.probs), dtype=jnp.int32)
+        chances = self.probs.ravel()[tables.pair(slots)] * tables.probs
+        leaving = jnp.where(inside[self.observe(slots)], 0, chances)
+        rates = jax.ops.segment_sum(leaving, tables.state(slots), tables.sink + 1)
+        return jnp.where(inside, rates, 0).max()
+
+
+def make_walker(tables: Tables, probs: jax.Array, baselines: jax.Array | None) -> TableWalker:
+    """Makes the walker of the policy whose π(a | s) is `probs`."""
+    probs = jnp.pad(probs.astype(tables.probs.dtype), ((0, 1), (0, 0)), mode="edge")
+    baselines = None if baselines is None else baselines.astype(tables.rewards.dtype)
+    return TableWalker(tables, probs, bits.lower_bounds(probs), baselines)

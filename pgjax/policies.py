@@ -1,0 +1,115 @@
+"""Policies, and their evaluation in all the states of an MDP at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import checkify
+
+from pgjax.arguments import PyTree, widened
+from pgjax.distributions import Categorical, Distribution, given_probs, num_categories
+from pgjax.envs.mdp import MDP
+from pgjax.failure import require
+
+Policy: TypeAlias = Callable[[PyTree, jax.Array], Distribution]
+"""`policy(params, observation) -> distribution`, for one observation."""
+
+
+def softmax_policy(params: PyTree, state: jax.Array) -> Categorical:
+    """The tabular policy π(a | s) ∝ exp(params[s, a])."""
+    table = jnp.asarray(params)
+    if table.ndim != 2:
+        raise ValueError(f"softmax_policy needs params [S, A], not {list(table.shape)}.")
+    return Categorical(logits=table[state])
+
+
+class PolicyTable(NamedTuple):
+    """π(a | s) as arrays [S, A]. `probs` is None where logits define the policy."""
+
+    log_probs: jax.Array
+    probs: jax.Array | None
+
+
+def acting_states(mdp: MDP) -> np.ndarray:
+    """Returns each state's index, with a stand-in for terminal states, where π may be undefined."""
+    return np.where(mdp.terminal, mdp.terminal.argmin(), np.arange(mdp.num_states)).astype(np.int32)
+
+
+def tabulate(policy: Policy, params: PyTree, states: jax.Array, num_actions: int) -> PolicyTable:
+    """Evaluates the policy in each of `states`."""
+
+    def row(state: jax.Array) -> PolicyTable:
+        distribution = policy(params, state)
+        _check_actions(distribution, num_actions)
+        if isinstance(distribution, Categorical):
+            log_probs = distribution.logits
+        else:
+            log_probs = widened(jax.vmap(distribution.log_prob)(jnp.arange(num_actions)))
+        if log_probs.shape != (num_actions,):
+            raise ValueError(
+                f"The policy returned a batch of distributions, of shape {log_probs.shape[:-1]}. "
+                "It takes one state, and must return one distribution over the actions."
+            )
+        return PolicyTable(log_probs, given_probs(distribution))
+
+    with jax.default_matmul_precision("highest"):  # Accelerators default to fewer digits.
+        return jax.vmap(row)(states)
+
+
+def require_valid(
+    policy: Policy, params: PyTree, states: jax.Array, table: PolicyTable
+) -> jax.Array:
+    """Requires that `table` holds distributions, for which the policy had all the rows it read."""
+    in_range = require_in_range("policy", lambda state: policy(params, state), len(states))
+    totals = jnp.exp(table.log_probs).sum(-1)
+    valid = jnp.abs(totals - 1) < 0.02  # Loose enough for a policy in bfloat16.
+    return in_range & require(
+        valid.all(),
+        "The policy's probabilities in state {state} sum to {total:.4g}, not 1. Look for NaN or "
+        "+inf in params, a negative probability, or a state whose every action is masked.",
+        state=states[valid.argmin()],
+        total=totals[valid.argmin()],
+    )
+
+
+def require_in_range(name: str, read: Callable[[jax.Array], PyTree], num_states: int) -> jax.Array:
+    """Requires that `read(state)` stays inside its arrays, since JAX clamps indices in silence."""
+
+    def run(state: jax.Array) -> None:
+        read(state)
+
+    error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(jnp.arange(num_states))
+    outside = jnp.zeros(num_states, bool)
+    for leaf in jax.tree.leaves(error):
+        outside |= leaf.reshape(num_states, -1).any(-1) if leaf.dtype == bool else False
+    return require(
+        ~outside.any(),
+        f"The {name} indexes past the end of an array in state {{state}}: its table has too few "
+        f"rows for the MDP's {num_states} states.",
+        state=outside.argmax(),
+    )
+
+
+def moves_off_zero(pullback: Callable[..., PyTree], table: PolicyTable, at: jax.Array) -> jax.Array:
+    """Whether the probability of any action in the mask `at` is zero, yet changes with params."""
+    if table.probs is None:
+        return jnp.array(False)
+    # Unequal weights, so that changes of opposite sign do not cancel.
+    weights = 2 + jnp.sin(jnp.arange(at.size, dtype=table.probs.dtype)).reshape(at.shape)
+    weights = jnp.where(at & (table.probs == 0), weights, 0)
+    probe = PolicyTable(jnp.zeros_like(table.log_probs), weights)
+    return jnp.array([(jnp.abs(g) > 1e-6).any() for g in jax.tree.leaves(pullback(probe))]).any()
+
+
+def _check_actions(distribution: Distribution, num_actions: int) -> None:
+    name = type(distribution).__name__
+    count = num_categories(distribution)
+    if count is None:
+        raise TypeError(
+            f"In an MDP the policy must return a Categorical or a Bernoulli, not {name}. "
+            "Wrap logits as pgjax.Categorical(logits=...)."
+        )
+    if count != num_actions:
+        raise ValueError(f"The policy's {name} has {count} actions, but the MDP has {num_actions}.")

@@ -1,0 +1,1 @@
+"""Gradient ascent with any estimator and any Optax optimiser."""
