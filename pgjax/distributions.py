@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from pgjax.arguments import widened
+from pgjax.rows import row_sums, spread
 
 
 class Distribution(Protocol):
@@ -24,6 +25,11 @@ def _log(p: jax.Array) -> jax.Array:
     """log p, whose gradient at p = 0 is zero and not NaN."""
     zero = p == 0
     return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, p)))
+
+
+def _log_softmax(logits: jax.Array) -> jax.Array:
+    shifted = logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))
+    return shifted - spread(jnp.log(row_sums(jnp.exp(shifted))), logits.shape[-1])
 
 
 def _surprise(log_p: jax.Array) -> jax.Array:
@@ -74,7 +80,7 @@ class Categorical(_Discrete):
     @property
     def logits(self) -> jax.Array:
         """The log probabilities."""
-        return _log(self.probs) if self._from_probs else jax.nn.log_softmax(self._given)
+        return _log(self.probs) if self._from_probs else _log_softmax(self._given)
 
     @property
     def probs(self) -> jax.Array:

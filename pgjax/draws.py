@@ -33,12 +33,12 @@ def draw(
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("An estimator must return a pair (value, grad), like jax.value_and_grad.")
     value, grad = jax.tree.map(jnp.asarray, tuple(result))
-    if jax.tree.structure(grad) != jax.tree.structure(params):
-        raise ValueError(
-            f"The estimator's grad has the structure {jax.tree.structure(grad)}, but params has "
-            f"{jax.tree.structure(params)}."
-        )
-    for (name, g), p in zip(named_leaves("grad", grad).items(), jax.tree.leaves(params), strict=True):
+    got: object = jax.tree.structure(grad)
+    if got != (expected := jax.tree.structure(params)):
+        raise ValueError(f"The estimator's grad has the structure {got}; params has {expected}.")
+    for (name, g), p in zip(
+        named_leaves("grad", grad).items(), jax.tree.leaves(params), strict=True
+    ):
         if g.shape != p.shape:
             raise ValueError(f"The estimator's {name} has shape {g.shape}; params has {p.shape}.")
     return value, grad

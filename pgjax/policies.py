@@ -12,6 +12,7 @@ from pgjax.arguments import PyTree, widened
 from pgjax.distributions import Categorical, Distribution, given_probs, num_categories
 from pgjax.envs.mdp import MDP
 from pgjax.failure import require
+from pgjax.rows import row_sums
 
 Policy: TypeAlias = Callable[[PyTree, jax.Array], Distribution]
 """`policy(params, observation) -> distribution`, for one observation."""
@@ -63,7 +64,7 @@ def require_valid(
 ) -> jax.Array:
     """Requires that `table` holds distributions, for which the policy had all the rows it read."""
     in_range = require_in_range("policy", lambda state: policy(params, state), len(states))
-    totals = jnp.exp(table.log_probs).sum(-1)
+    totals = row_sums(jnp.exp(table.log_probs))[:, 0]
     valid = jnp.abs(totals - 1) < 0.02  # Loose enough for a policy in bfloat16.
     return in_range & require(
         valid.all(),

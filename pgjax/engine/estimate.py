@@ -86,9 +86,11 @@ def estimate(
     runner = Runner(make_draws(estimator, key, params, args))
     if runner.traced:
         if precision is not None:
-            raise TypeError("precision= cannot run under jit or vmap. Pass a fixed number of draws.")
+            raise TypeError(
+                "precision= cannot run under jit or vmap. Pass a fixed number of draws."
+            )
         moments = runner.run_traced(count)
-        return Estimate(*moments.mean, *moments.stderr(), draws=count)
+        return _estimate(moments.mean, moments.stderr(), count)
 
     with tqdm(total=count, unit="draw", delay=_PROGRESS_DELAY, leave=False, disable=None) as bar:
         moments = runner.run(0, count, bar.update)
@@ -96,9 +98,16 @@ def estimate(
             bar.total = count + more
             moments = moments.merge(runner.run(count, count + more, bar.update))
             count += more
-    like = runner.empty.moments.mean * 2
-    fields = jax.tree.map(lambda x, y: np.asarray(x, y.dtype), moments.mean + moments.stderr(), like)
-    return Estimate(*jax.device_put(fields), draws=count)
+
+    def on_device(tree: PyTree) -> PyTree:
+        like = runner.empty.moments.mean
+        return jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), tree, like))
+
+    return _estimate(on_device(moments.mean), on_device(moments.stderr()), count)
+
+
+def _estimate(mean: tuple[PyTree, PyTree], stderr: tuple[PyTree, PyTree], draws: int) -> Estimate:
+    return Estimate(*mean, *stderr, draws)
 
 
 def _draws_to_add(moments: Moments, precision: float, max_draws: int) -> int:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import PyTree
+from pgjax.arguments import PyTree, widened
 
 
 class Moments(NamedTuple):
@@ -50,10 +50,8 @@ class Moments(NamedTuple):
 def no_moments(shapes: PyTree) -> Moments:
     """The moments of no draws of the given shapes, in at least single precision."""
 
-    def zeros(like: Any) -> np.ndarray:
-        return np.zeros(like.shape, np.float64 if like.dtype.itemsize == 8 else np.float32)
-
-    return Moments(np.int32(0), *[jax.tree.map(zeros, shapes)] * 2)
+    zeros = jax.tree.map(lambda like: widened(jnp.zeros(like.shape, like.dtype)), shapes)
+    return Moments(jnp.int32(0), zeros, zeros)
 
 
 def batch_moments(batch: PyTree, wanted: jax.Array, like: Moments) -> Moments:

@@ -9,22 +9,20 @@ import functools
 import math
 import os
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from pgjax.arguments import any_traced
 from pgjax.draws import Draws
-from pgjax.engine.batching import NO_FAILURE, Tally, accumulate, batch_width
-from pgjax.engine.moments import Moments, no_moments
+from pgjax.engine.batching import NO_FAILURE, Tally, accumulate
+from pgjax.engine.moments import Moments
+from pgjax.engine.plan import make_plan
 from pgjax.failure import cause_of_failure, nan_unless
 
 _PART_BATCHES = 1024
-_SLICE_SECONDS = 0.1
 
 
 class Runner:
@@ -36,14 +34,13 @@ class Runner:
     """
 
     def __init__(self, draws: Draws) -> None:
-        program, shapes = jax.make_jaxpr(lambda: draws(np.int32(0)), return_shape=True)()
-        self._draws, self._jaxpr = draws, program.jaxpr
-        self.empty = Tally(no_moments(shapes), np.int32(NO_FAILURE))
-        self.traced = any_traced((program.consts, jax.device_put(0)))
+        self._draws = draws
+        self._plan, self.empty = make_plan(draws)
+        self.traced = self._plan.closes_over_tracers or any_traced((draws, self.empty))
 
     def run_traced(self, count: int) -> Moments:
         """Returns the moments of draws [0, count), which are NaN if any failed."""
-        width = batch_width(self._jaxpr, count)
+        width = self._plan.width(count)
         size = width * _PART_BATCHES
 
         def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
@@ -56,45 +53,41 @@ class Runner:
 
     def run(self, start: int, stop: int, report: Callable[[int], object]) -> Moments:
         """Returns the float64 moments of draws [start, stop), and `report`s each few made."""
-        width = batch_width(self._jaxpr, stop - start)
+        width = self._plan.width(stop - start)
+        program = self._plan.program(self._draws, self.empty, width)
         workers = _cores() if jax.default_backend() == "cpu" else 1
         size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
-        # Compiled here, because JAX's settings belong to the calling thread.
-        zero = np.int32(0)
-        compiled = accumulate.lower(self._draws, self.empty, zero, zero, width).compile()
         cancelled = threading.Event()
 
         def run_part(first: int) -> Tally:
-            # Slices grow until each takes a moment: then progress shows, and Ctrl-C is prompt.
-            tally, last, length = self.empty, min(first + size, stop), width
-            while first < last and tally.failure == NO_FAILURE and not cancelled.is_set():
-                began, end = time.perf_counter(), min(first + length, last)
-                tally = compiled(self._draws, tally, np.int32(first), np.int32(end))
-                tally = tally._replace(failure=np.asarray(tally.failure))
-                batches = math.ceil((end - first) / width)
-                length = width * math.ceil(batches * _SLICE_SECONDS / (time.perf_counter() - began))
-                report(end - first)
-                first = end
+            tally, last = self.empty, min(first + size, stop)
+            while first < last and int(tally.failure) == NO_FAILURE and not cancelled.is_set():
+                tally, reached = program.run_slice(self._draws, tally, first, last)
+                report(reached - first)
+                first = reached
             return tally
 
-        total = self.empty.moments.on_host()
-        pending: collections.deque[Future[Tally]] = collections.deque()
         try:
-            for first in range(start, stop, size):
-                pending.append(_pool().submit(run_part, first))
-                if len(pending) > workers:  # Few are held, so memory does not grow with the draws.
-                    total = total.merge(self._moments_of(pending.popleft().result()))
-            for part in pending:
-                total = total.merge(self._moments_of(part.result()))
+            parts = _in_order(run_part, range(start, stop, size), ahead=workers)
+            return functools.reduce(Moments.merge, map(self._moments_of, parts))
         finally:
             cancelled.set()
-        return total
 
     def _moments_of(self, tally: Tally) -> Moments:
-        if tally.failure != NO_FAILURE:
+        if int(tally.failure) != NO_FAILURE:
             cause = cause_of_failure(Draws.__call__, self._draws, tally.failure)
             raise ValueError(f"Draw {tally.failure} failed. {cause or 'It is not finite.'}")
         return tally.moments.on_host()
+
+
+def _in_order(run: Callable[[int], Tally], parts: range, ahead: int) -> Iterator[Tally]:
+    """`map` on threads. Unlike the executor's own, it holds only a few parts at a time."""
+    pending: collections.deque[Future[Tally]] = collections.deque()
+    for part in parts:
+        pending.append(_pool().submit(run, part))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
 
 
 def _cores() -> int:

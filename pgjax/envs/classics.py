@@ -9,6 +9,7 @@ from pgjax.envs.arrays import from_arrays, from_outcomes
 from pgjax.envs.mdp import MDP
 
 _MOVES = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)])  # left, down, right, up
+_WITH_SLIPS = np.array([(3, 0, 1), (0, 1, 2), (1, 2, 3), (2, 3, 0)])
 _MAX_OUTCOMES = 2**28
 
 
@@ -62,7 +63,7 @@ def gridworld(
     columns = np.clip(here % grid.shape[1] + _MOVES[:, 1], 0, grid.shape[1] - 1)
     inert = np.isin(cells, list("GH#"))[:, None]
     moved = np.where((grid[rows, columns] == "#") | inert, here, rows * grid.shape[1] + columns)
-    next_states = moved[:, (np.arange(4)[:, None] + [-1, 0, 1]) % 4]
+    next_states = moved[:, _WITH_SLIPS]
     on_entry = step_reward + goal_reward * (cells == "G") + hole_reward * (cells == "H")
     return from_outcomes(
         next_states,

@@ -91,7 +91,9 @@ def build_mdp(
     outcomes = outcomes._replace(
         next_states=next_states, terminated=outcomes.terminated | terminal[next_states]
     ).where(~terminal[states])
-    return MDP(*shape, outcomes, _start_distribution(start, num_states), terminal, discount, horizon)
+    return MDP(
+        *shape, outcomes, _start_distribution(start, num_states), terminal, discount, horizon
+    )
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:

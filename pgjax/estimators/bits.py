@@ -8,6 +8,9 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+
+from pgjax.rows import row_sums
 
 ONE = 2**31
 """Probability 1, in the units of a uniform and of the bounds that it is compared with."""
@@ -17,14 +20,20 @@ _NARROW = 16
 _LATTICE = np.uint32(0x9E3778C1)
 
 
+@jax.jit
 def threefry(seed: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Threefry-2x32-20, the hash of JAX's default generator, as one loop-free expression."""
     keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
+    x, y = jnp.broadcast_arrays(x, y)
     x, y = x + keys[0], y + keys[1]
     for i in range(1, 6):
         for r in _ROTATIONS[(i - 1) % 2]:
-            x = x + y
-            y = x ^ (y << np.uint32(r) | y >> np.uint32(32 - r))
+            x = lax.add(x, y)
+            high, low = (
+                lax.shift_left(y, np.uint32(r)),
+                lax.shift_right_logical(y, np.uint32(32 - r)),
+            )
+            y = lax.bitwise_xor(x, lax.bitwise_or(high, low))
         x, y = x + keys[i % 3], y + keys[(i + 1) % 3] + np.uint32(i)
     return x, y
 
@@ -40,7 +49,8 @@ def random_word_pairs(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]
     Reshape the result only inside a later loop. XLA would fuse the two, and lose the vector code.
     """
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
-    return jnp.where(jnp.arange(2) == 0, *threefry(seed, counters, stream.astype(jnp.uint32)))
+    first, second = threefry(seed, counters, stream.astype(jnp.uint32))
+    return jnp.where(jnp.arange(2) == 0, first, second)
 
 
 def uniform(words: jax.Array) -> jax.Array:
@@ -64,18 +74,19 @@ def choose(bounds: jax.Array, rows: jax.Array, u: jax.Array) -> jax.Array:
         return rows
     if width <= _NARROW:  # One contiguous read is faster than the scattered ones of bisection.
         return rows * width + (take(bounds[:, 1:], rows) <= u[:, None]).sum(1, dtype=jnp.int32)
-    return bisect(bounds.ravel(), rows * width, width, u, width)
+    return bisect(bounds.ravel(), rows * width, jnp.int32(width), u)
 
 
-def bisect(
-    bounds: jax.Array, first: jax.Array, count: jax.Array | int, u: jax.Array, most: int
-) -> jax.Array:
-    """Finds by bisection the last i in [first, first + count) with bounds[i] ≤ u; count ≤ most."""
-    for _ in range((most - 1).bit_length()):
-        half = count // 2
-        first = jnp.where(take(bounds, first + half) <= u, first + half, first)
-        count = count - half
-    return first
+def bisect(bounds: jax.Array, first: jax.Array, count: jax.Array, u: jax.Array) -> jax.Array:
+    """Finds the last i in [first, first + count) with bounds[i] ≤ u."""
+
+    def halve(_: jax.Array, span: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        first, count = span
+        half = count >> 1
+        return jnp.where(take(bounds, first + half) <= u, first + half, first), count - half
+
+    depth = 32 - lax.clz(count.max() - 1)  # A wide row slows only the steps that meet it.
+    return lax.fori_loop(jnp.int32(0), depth, halve, (first, count))[0]
 
 
 def take(table: jax.Array, indices: jax.Array) -> jax.Array:
@@ -94,7 +105,7 @@ def lower_bounds(probs: jax.Array) -> jax.Array:
     The sum is taken in integers and the likeliest category absorbs its rounding, so that a rare
     category keeps its probability wherever it stands.
     """
-    masses = mass(probs / probs.sum(-1, keepdims=True))
+    masses = mass(probs / row_sums(probs))
     missing = np.uint32(ONE) - masses.sum(-1, keepdims=True, dtype=jnp.uint32)
     masses += jnp.where(jnp.arange(probs.shape[-1]) == probs.argmax(-1, keepdims=True), missing, 0)
     return jnp.cumsum(masses, -1, dtype=jnp.uint32) - masses

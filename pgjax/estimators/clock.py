@@ -6,6 +6,7 @@ expected return is unchanged, and the noise of the random stop is only FLOOR in 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -39,14 +40,14 @@ class Clock(NamedTuple):
         weights = jnp.exp(first + jnp.arange(steps, dtype=first.dtype) * self.log_discount)
         return jnp.where(self.within(time, steps), weights, 0)
 
-    def survives(self, time: jax.Array, steps: int, words: jax.Array) -> jax.Array:
-        """Which episodes go on after a tile, given a random word for each."""
+    def survives(self, time: jax.Array, steps: int, words: Callable[[], jax.Array]) -> jax.Array:
+        """Which episodes go on after a tile. `words()` gives a random word for each."""
         end = time + steps
         if self.log_floor is None:
             return end < self.horizon
         below_floor = end.astype(self.log_floor.dtype) * self.log_discount - self.log_floor
         hazard = -jnp.expm1(jnp.clip(below_floor, steps * self.log_discount, 0))
-        return (end < self.horizon) & (bits.uniform(words) >= bits.mass(hazard))
+        return (end < self.horizon) & (bits.uniform(words()) >= bits.mass(hazard))
 
 
 def make_clock(

@@ -23,14 +23,21 @@ class Layout(NamedTuple):
 def make_layout(episodes: int, horizon: int | None) -> Layout:
     # A CPU is fastest on tiles that stay in its cache, an accelerator on all episodes at once.
     cpu = jax.default_backend() == "cpu"
-    import os
     group = even_share(episodes, 4096 if cpu else 2**16)
-    lanes = even_share(group, int(os.environ.get("LANES",256))) if cpu else group
+    lanes = even_share(group, 256) if cpu else group
     lanes = math.ceil(lanes / LANE_MULTIPLE) * LANE_MULTIPLE
     brief = horizon is not None and horizon <= _TILE_STEPS
     steps, rounds = (horizon, 1) if horizon and brief else (_TILE_STEPS, _TAPE_STEPS // _TILE_STEPS)
     fits = horizon is not None and horizon <= _TAPE_STEPS
-    return Layout(group, lanes, steps, math.ceil(group / lanes) * rounds, math.ceil(episodes / group), fits, sequential=cpu)
+    return Layout(
+        group,
+        lanes,
+        steps,
+        math.ceil(group / lanes) * rounds,
+        math.ceil(episodes / group),
+        fits,
+        sequential=cpu,
+    )
 
 
 def even_share(total: Any, most: int) -> Any:

@@ -5,16 +5,16 @@ and finds their returns. A second goes backward over the tape. If the episodes o
 replays the earlier stretches from the same seed, so that nothing is cut off.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from pgjax.estimators import bits
-from pgjax.estimators.rollout import Queue, Rollout, Tape, put
-from pgjax.estimators.weighting import Weighting
+from pgjax.estimators.credit import Weighting, credit
+from pgjax.estimators.rollout import Queue, Rollout, Tape
 
-_Pair = tuple[jax.Array, jax.Array]
+_T = TypeVar("_T")
 
 
 class Totals(NamedTuple):
@@ -46,12 +46,21 @@ class _Sum(NamedTuple):
         return (self.high - other.high) + (self.low - other.low)
 
 
-class _Pass(NamedTuple):
+class _Progress(NamedTuple):
+    """Where a pass stands."""
+
     queue: Queue
-    tape: Tape
     earned: _Sum  # By each episode so far.
     stretches: jax.Array
-    trapped: jax.Array
+
+
+class _Passes(NamedTuple):
+    now: _Progress
+    tape: Tape
+    replaying: jax.Array
+    earned: _Sum  # By each episode in all, once the first pass has ended.
+    to_credit: jax.Array  # Stretches, likewise.
+    totals: Totals
 
 
 def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
@@ -65,10 +74,13 @@ def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
         seed = jnp.stack(bits.threefry(rollout.seed, done.astype(jnp.uint32), jnp.uint32(0)))
         size = jnp.minimum(most, rollout.size - done)
         group = _run_group(rollout._replace(seed=seed, size=size), weighting)
-        return done + size, returns.plus(group.returns), group._replace(sums=totals.sums + group.sums)
+        return (
+            done + size,
+            returns.plus(group.returns),
+            group._replace(sums=totals.sums + group.sums),
+        )
 
-    shapes = jax.eval_shape(lambda: _run_group(rollout, weighting))
-    nothing = jax.tree.map(jnp.zeros_like, shapes)
+    nothing = _no_totals(rollout)
     _, returns, totals = jax.lax.while_loop(
         lambda carry: (carry[0] < rollout.size) & ~carry[2].failed,
         add_group,
@@ -79,77 +91,66 @@ def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
 
 def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
     queue, tape = rollout.begin()
-    start = _Pass(queue, tape, _Sum(tape.returns, tape.returns), jnp.int32(0), jnp.array(False))
-    if rollout.layout.fits:  # Replay would never run, so it is not compiled.
-        end = _next_stretch(rollout, start, jnp.array(True))
-        returns = end.tape.returns
-        sums = _credit(rollout, weighting, end.tape, jnp.zeros_like(returns), returns)
-    else:
-        end = jax.lax.while_loop(
-            lambda now: now.queue.running & ~now.trapped,
-            lambda now: _watch_for_trap(rollout, _next_stretch(rollout, now, jnp.array(True))),
-            start,
-        )
-        returns = end.earned.minus(start.earned)
-        sums = _credit_every_stretch(rollout, weighting, start, end)
-    observation = rollout.walker.observe(end.queue.positions[end.queue.read])
-    return Totals(returns.sum(), sums, end.queue.too_long, end.trapped, observation)
+    if rollout.layout.fits:  # A replay would never run, so it is not compiled.
+        queue, tape = rollout.record(queue, tape)
+        sums = credit(rollout, weighting, tape, jnp.zeros_like(tape.returns), tape.returns)
+        return _totals(rollout, queue, tape.returns, sums, trapped=jnp.array(False))
+
+    nothing = _Sum(tape.returns, tape.returns)
+    start = _Progress(queue, nothing, jnp.int32(0))
+
+    # Both passes are turns of one loop, so that the rollout is compiled only once.
+    def turn(last: _Passes) -> _Passes:
+        blank = last.tape._replace(length=jnp.int32(0), returns=nothing.high)
+        queue, tape = rollout.record(last.now.queue, blank)
+        now = _Progress(queue, last.now.earned.plus(tape.returns), last.now.stretches + 1)
+        trapped = _is_trapped(rollout, now, tape, watch=~last.replaying)
+
+        # The first pass ends with the last stretch on the tape, so that one needs no replay.
+        ends = ~last.replaying & (queue.cursor.size == 0)
+        earned, to_credit = _pick(ends, (now.earned, now.stretches), (last.earned, last.to_credit))
+        due = ends | last.replaying
+        returns = earned.minus(nothing)
+        due_tape = tape._replace(length=jnp.where(due, tape.length, 0))
+        sums = credit(rollout, weighting, due_tape, earned.minus(now.earned), returns)
+        totals = _totals(rollout, queue, returns, last.totals.sums + sums, trapped)
+        return _Passes(_pick(ends, start, now), tape, due, earned, to_credit - due, totals)
+
+    def unfinished(last: _Passes) -> jax.Array:
+        return (~last.replaying | (last.to_credit > 0)) & ~last.totals.failed
+
+    no = jnp.array(False)
+    first = _Passes(start, tape, no, nothing, jnp.int32(0), _no_totals(rollout))
+    return jax.lax.while_loop(unfinished, turn, first).totals
 
 
-def _next_stretch(rollout: Rollout, last: _Pass, wanted: jax.Array) -> _Pass:
-    """Records over the tape, if that is `wanted`."""
-    # A tape that is declared full is left as it is, where a conditional would copy it.
-    length = jnp.where(wanted, jnp.int32(0), rollout.layout.tiles)
-    blank = Tape(last.tape.tiles, length, jnp.zeros_like(last.tape.returns))
-    queue, tape = rollout.record(last.queue, blank)
-    tape = tape._replace(length=jnp.where(wanted, tape.length, last.tape.length))
-    return _Pass(queue, tape, last.earned.plus(tape.returns), last.stretches + 1, last.trapped)
+def _totals(
+    rollout: Rollout, queue: Queue, returns: jax.Array, sums: jax.Array, trapped: jax.Array
+) -> Totals:
+    observation = rollout.walker.observe(queue.positions[queue.cursor.read])
+    return Totals(returns.sum(), sums, queue.cursor.too_long > 0, trapped, observation)
 
 
-def _watch_for_trap(rollout: Rollout, now: _Pass) -> _Pass:
+def _no_totals(rollout: Rollout) -> Totals:
+    sums, no = rollout.walker.zero_sums(), jnp.array(False)
+    return Totals(jnp.zeros((), sums.dtype), sums, no, no, jnp.int32(0))
+
+
+def _is_trapped(rollout: Rollout, now: _Progress, tape: Tape, watch: jax.Array) -> jax.Array:
     """Looks, at doubling intervals, for episodes that cannot end within max_steps."""
-    queue, clock = now.queue, rollout.clock
+    cursor, clock = now.queue.cursor, rollout.clock
 
-    def is_trapped() -> jax.Array:
-        escape = rollout.walker.escape_rate(now.tape.tiles.steps)
-        unfinished = (queue.size - queue.read + queue.kept).astype(escape.dtype)
+    def look() -> jax.Array:
+        escape = rollout.walker.escape_rate(tape.steps)
+        unfinished = (cursor.size - cursor.read + cursor.kept).astype(escape.dtype)
         # This bounds the chance that all of them get away in time.
         return (escape * clock.max_steps.astype(escape.dtype)) ** unfinished < 1e-6
 
     due = (now.stretches >= 4) & (jax.lax.population_count(now.stretches) == 1)
-    due &= clock.endless & queue.running
-    return now._replace(trapped=jax.lax.cond(due, is_trapped, lambda: jnp.array(False)))
+    return jax.lax.cond(
+        watch & due & clock.endless & cursor.running, look, lambda: jnp.array(False)
+    )
 
 
-def _credit_every_stretch(
-    rollout: Rollout, weighting: Weighting, start: _Pass, end: _Pass
-) -> jax.Array:
-    returns = end.earned.minus(start.earned)
-
-    def credit_stretch(i: jax.Array, carry: tuple[_Pass, jax.Array]) -> tuple[_Pass, jax.Array]:
-        # The last stretch is still on the tape, so it goes first and needs no replay.
-        now = _next_stretch(rollout, carry[0], i > 0)
-        ahead = jnp.where(i > 0, end.earned.minus(now.earned), 0)
-        return now, carry[1] + _credit(rollout, weighting, now.tape, ahead, returns)
-
-    stretches = jnp.where(end.queue.too_long | end.trapped, 0, end.stretches)
-    carry = (start._replace(tape=end.tape), rollout.walker.zero_sums())
-    return jax.lax.fori_loop(jnp.int32(0), stretches, credit_stretch, carry)[1]
-
-
-def _credit(
-    rollout: Rollout, weighting: Weighting, tape: Tape, ahead: jax.Array, returns: jax.Array
-) -> jax.Array:
-    """Sums the weights over one tape, after whose end each episode will still earn `ahead`."""
-    others = (returns.sum() - returns) / jnp.maximum(rollout.size - 1, 1).astype(returns.dtype)
-
-    def credit_tile(i: jax.Array, carry):
-        ahead, sums, steps, weights = carry
-        sums = rollout.walker.add_scores(sums, steps, weights)
-        tile = tape.tile(tape.length - 1 - i)
-        to_go = tile.to_go + ahead.at[tile.ids].get(mode="fill", fill_value=0)
-        weights = weighting(rollout, tile, to_go, returns[tile.ids], others[tile.ids])
-        return ahead.at[tile.ids].set(to_go[0], mode="drop"), sums, tile.steps, weights
-
-    z = tape.tile(0)
-    return jax.lax.fori_loop(jnp.int32(0), tape.length + 1, credit_tile, (ahead, rollout.walker.zero_sums(), z.steps, jnp.zeros_like(z.to_go)))[1]
+def _pick(condition: jax.Array, if_true: _T, if_false: _T) -> _T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

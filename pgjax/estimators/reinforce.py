@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from pgjax.arguments import PyTree, as_count, as_key, as_params, as_pytree, widened
 from pgjax.envs.mdp import MDP, require_mdp
 from pgjax.estimators.clock import Clock, make_clock
+from pgjax.estimators.credit import Weighting
 from pgjax.estimators.layout import Layout, make_layout
 from pgjax.estimators.passes import Totals, run_batch
 from pgjax.estimators.rollout import Rollout
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
-from pgjax.estimators.weighting import Weighting
 from pgjax.failure import nan_unless, require
 from pgjax.policies import (
     Policy,
@@ -114,7 +114,7 @@ class Reinforce:
         totals = self._sample(walker, jax.random.bits(as_key(key), (2,), jnp.uint32), size)
         valid &= self._require_ended(totals)
 
-        weights = (totals.sums / self.episodes).reshape(shape).astype(table.log_probs.dtype)
+        weights = (walker.by_state(totals.sums) / self.episodes).astype(table.log_probs.dtype)
         (grad,) = pullback(PolicyTable(weights, jax.tree.map(jnp.zeros_like, table.probs)))
         return nan_unless(valid, (totals.returns / self.episodes, grad))
 

@@ -6,6 +6,7 @@ therefore follows the steps really taken, not the longest episode, and no episod
 being short.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -17,43 +18,51 @@ from pgjax.estimators.layout import Layout, even_share
 from pgjax.estimators.walker import TableWalker
 
 
-class Queue(NamedTuple):
-    """The unfinished episodes: [read, size) wait in this round, and [0, kept) for the next."""
+class Cursor(NamedTuple):
+    """Entries [read, size) of the queue wait in this round, and [0, kept) for the next."""
 
-    positions: jax.Array
-    ids: jax.Array
     read: jax.Array
     size: jax.Array
     kept: jax.Array
     time: jax.Array  # The step number at which this round begins.
     stream: jax.Array  # The next unused stream of random numbers.
-    too_long: jax.Array  # Whether an episode has outlasted max_steps.
+    too_long: jax.Array  # 1 if an episode has outlasted max_steps.
 
     @property
     def running(self) -> jax.Array:
-        return (self.size > 0) & ~self.too_long
+        return (self.size > 0) & (self.too_long == 0)
 
 
-class Tile(NamedTuple):
-    steps: jax.Array  # [steps, lanes]
-    to_go: jax.Array  # [steps, lanes]: Σ γᵗ r_t from each step to the end of the tile.
-    ids: jax.Array  # [lanes]: each lane's episode. An idle lane has an id past the last.
-    time: jax.Array
+class Queue(NamedTuple):
+    """The unfinished episodes."""
+
+    positions: jax.Array
+    ids: jax.Array
+    packed_cursor: jax.Array  # One array, because a CPU runs a kernel for each in a loop's carry.
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(*self.packed_cursor)
 
 
 class Tape(NamedTuple):
     """A stretch of consecutive tiles."""
 
-    tiles: Tile  # Stacked.
+    steps: jax.Array  # [tiles * steps, lanes]
+    ids: jax.Array  # [tiles, lanes]: each lane's episode. An idle lane has an id past the last.
+    times: jax.Array  # [tiles]
     length: jax.Array
-    returns: jax.Array  # [episodes]: what each episode earned on this stretch.
+    returns: jax.Array  # [episodes]: the Σ γᵗ r_t that each episode earned on this stretch.
 
-    def tile(self, i: jax.Array) -> Tile:
-        return jax.tree.map(lambda x: x.at[i].get(wrap_negative_indices=False), self.tiles)
+
+class _Lanes(NamedTuple):
+    positions: jax.Array
+    earned: jax.Array
+    steps: jax.Array  # The tape's, which each step is written straight into.
 
 
 class Rollout(NamedTuple):
-    """`count` episodes. All that happens to them follows from `seed`, so they can be replayed."""
+    """`size` episodes. All that happens to them follows from `seed`, so they can be replayed."""
 
     walker: TableWalker
     clock: Clock
@@ -64,82 +73,90 @@ class Rollout(NamedTuple):
     def begin(self) -> tuple[Queue, Tape]:
         """Starts the episodes, and makes an empty tape."""
         episodes, lanes, steps, tiles = self.layout[:4]
-        zero, real = jnp.int32(0), self.clock.log_discount.dtype
-        ids = jnp.arange(episodes + lanes, dtype=jnp.int32)  # With room for a last tile to overhang.
-        positions = self.walker.reset(self.seed, zero, len(ids))
-        blank = Tile(
-            steps=jnp.zeros((tiles, steps, lanes), jnp.int32),
-            to_go=jnp.zeros((tiles, steps, lanes), real),
-            ids=jnp.zeros((tiles, lanes), jnp.int32),
-            time=jnp.zeros(tiles, jnp.int32),
+        zero = jnp.int32(0)
+        ids = jnp.arange(episodes + lanes, dtype=jnp.int32)  # A last tile may overhang.
+        cursor = Cursor(
+            read=zero, size=self.size, kept=zero, time=zero, stream=zero + 1, too_long=zero
         )
-        queue = Queue(positions, ids, zero, self.size, zero, zero, zero + 1, jnp.array(False))
-        return queue, Tape(blank, zero, jnp.zeros(episodes, real))
+        return Queue(self.walker.reset(self.seed, zero, len(ids)), ids, jnp.stack(cursor)), Tape(
+            steps=jnp.zeros((tiles * steps, lanes), jnp.int32),
+            ids=jnp.zeros((tiles, lanes), jnp.int32),
+            times=jnp.zeros(tiles, jnp.int32),
+            length=zero,
+            returns=jnp.zeros(episodes, self.clock.log_discount.dtype),
+        )
 
     def record(self, queue: Queue, tape: Tape) -> tuple[Queue, Tape]:
         """Appends tiles to the tape until it is full or the episodes have ended."""
+        return jax.lax.while_loop(
+            lambda carry: carry[0].cursor.running & (carry[1].length < self.layout.tiles),
+            lambda carry: self._record_tile(*carry),
+            (queue, tape),
+        )
 
-        def has_room(carry: tuple[Queue, Tape]) -> jax.Array:
-            queue, tape = carry
-            return queue.running & (tape.length < self.layout.tiles)
-
-        def append(carry: tuple[Queue, Tape]) -> tuple[Queue, Tape]:
-            queue, tape = carry
-            queue, tile = self._walk(queue)
-            tiles = jax.tree.map(lambda stack, x: put(stack, tape.length, x), tape.tiles, tile)
-            returns = tape.returns.at[tile.ids].add(tile.to_go[0], mode="drop")
-            return queue, Tape(tiles, tape.length + 1, returns)
-
-        return jax.lax.while_loop(has_room, append, (queue, tape))
-
-    def _walk(self, queue: Queue) -> tuple[Queue, Tile]:
+    def _record_tile(self, queue: Queue, tape: Tape) -> tuple[Queue, Tape]:
         """Moves the episodes at the head of the queue through one tile."""
         walker, clock, (episodes, lanes, steps, *_) = self.walker, self.clock, self.layout
+        cursor, first_row = queue.cursor, tape.length * steps
         # Even shares, because an episode's baseline comes from the others in its tile.
-        share = even_share(queue.size - queue.read, lanes)
+        share = even_share(cursor.size - cursor.read, lanes)
         busy = jnp.arange(lanes, dtype=jnp.int32) < share
-        positions = jax.lax.dynamic_slice_in_dim(queue.positions, queue.read, lanes)
-        ids = jnp.where(busy, jax.lax.dynamic_slice_in_dim(queue.ids, queue.read, lanes), episodes)
-        positions, walked = walker.advance(positions, busy, self.seed, queue.stream, steps)
+        positions = jax.lax.dynamic_slice_in_dim(queue.positions, cursor.read, lanes)
+        ids = jnp.where(busy, jax.lax.dynamic_slice_in_dim(queue.ids, cursor.read, lanes), episodes)
+        noise = walker.noise(self.seed, cursor.stream, steps, lanes)
+        weights = clock.weights(cursor.time, steps)
 
-        words = bits.random_words(self.seed, queue.stream + 1, lanes)
-        going = ~walker.ended(positions) & clock.survives(queue.time, steps, words)
-        allowed = clock.max_steps - queue.time
+        def take_step(i: jax.Array, now: _Lanes) -> _Lanes:
+            positions, step = walker.step(now.positions, get(noise, i))
+            earned = now.earned + get(weights, i) * walker.rewards(step)
+            return _Lanes(positions, earned, put(now.steps, first_row + i, step))
+
+        before = _Lanes(
+            walker.idle_unless(busy, positions), jnp.zeros(lanes, weights.dtype), tape.steps
+        )
+        after = jax.lax.fori_loop(jnp.int32(0), jnp.int32(steps), take_step, before)
+
+        words = functools.partial(bits.random_words, self.seed, cursor.stream + 1, lanes)
+        going = ~walker.ended(after.positions) & clock.survives(cursor.time, steps, words)
+        allowed = clock.max_steps - cursor.time
         too_long = (allowed < steps) & (clock.max_steps < clock.horizon)
-        too_long &= walker.taken(walked[allowed]).any()
-        after = _requeue(queue, share, steps, going, positions, ids)
-        after = after._replace(stream=queue.stream + 2, too_long=too_long)
-        return after, Tile(walked, self._to_go(walked, queue.time), ids, queue.time)
+        too_long &= walker.taken(get(after.steps, first_row + allowed)).any()
 
-    def _to_go(self, walked: jax.Array, time: jax.Array) -> jax.Array:
-        def back(later: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            weight, steps = row
-            to_go = later + weight * self.walker.rewards(steps)
-            return to_go, to_go
+        ranks = jnp.cumsum(going, dtype=jnp.int32)
+        places = jnp.where(going, cursor.kept + ranks - 1, len(queue.ids))
+        return Queue(
+            queue.positions.at[places].set(after.positions, mode="drop"),
+            queue.ids.at[places].set(ids, mode="drop"),
+            _moved(cursor, share, ranks[-1], steps, too_long),
+        ), Tape(
+            after.steps,
+            put(tape.ids, tape.length, ids),
+            put(tape.times, tape.length, cursor.time),
+            tape.length + 1,
+            tape.returns.at[ids].add(after.earned, mode="drop"),
+        )
 
-        weights = self.clock.weights(time, len(walked))
-        nothing = jnp.zeros(walked.shape[1], weights.dtype)
-        return jax.lax.scan(back, nothing, (weights, walked), reverse=True)[1]
+
+def _moved(
+    cursor: Cursor, taken: jax.Array, kept: jax.Array, steps: int, too_long: jax.Array
+) -> jax.Array:
+    """The packed cursor after a tile has `taken` some episodes, and `kept` some of those."""
+    zero = jnp.int32(0)
+    same_round = cursor._replace(
+        read=cursor.read + taken,
+        kept=cursor.kept + kept,
+        stream=cursor.stream + 2,
+        too_long=too_long.astype(jnp.int32),
+    )
+    next_round = same_round._replace(
+        read=zero, size=same_round.kept, kept=zero, time=cursor.time + steps
+    )
+    return jnp.where(same_round.read < cursor.size, jnp.stack(same_round), jnp.stack(next_round))
+
+
+def get(stack: jax.Array, i: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(stack, i, keepdims=False, allow_negative_indices=False)
 
 
 def put(stack: jax.Array, i: jax.Array, x: jax.Array) -> jax.Array:
-    """`stack` with `x` as its entry i, written in place."""
     return jax.lax.dynamic_update_index_in_dim(stack, x, i, 0, allow_negative_indices=False)
-
-
-def _requeue(
-    queue: Queue, share: jax.Array, steps: int, going: jax.Array, positions: jax.Array, ids: jax.Array
-) -> Queue:
-    """Takes `share` episodes off the queue, and keeps those still `going` for the next round."""
-    ranks = jnp.cumsum(going, dtype=jnp.int32)
-    places = jnp.where(going, queue.kept + ranks - 1, len(queue.ids))
-    read, kept = queue.read + share, queue.kept + ranks[-1]
-    same_round = read < queue.size
-    return queue._replace(
-        positions=queue.positions.at[places].set(positions, mode="drop"),
-        ids=queue.ids.at[places].set(ids, mode="drop"),
-        read=jnp.where(same_round, read, 0),
-        size=jnp.where(same_round, queue.size, kept),
-        kept=jnp.where(same_round, kept, 0),
-        time=jnp.where(same_round, queue.time, queue.time + steps),
-    )

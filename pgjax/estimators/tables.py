@@ -30,7 +30,7 @@ class Tables:
     firsts: jax.Array | None
     pairs: jax.Array | None
     start_bounds: jax.Array
-    several_starts: jax.Array
+    num_starts: jax.Array
     num_states: int = dataclasses.field(metadata={"static": True})
     num_actions: int = dataclasses.field(metadata={"static": True})
     width: int = dataclasses.field(metadata={"static": True})
@@ -46,16 +46,14 @@ class Tables:
     def start(self, u: jax.Array) -> jax.Array:
         """Samples the slots of start states."""
         first = jnp.zeros(u.shape, jnp.int32)
-        return len(self.bounds) + jax.lax.cond(
-            self.several_starts, lambda: choose(self.start_bounds[None], first, u), lambda: first
-        )
+        return len(self.bounds) + bisect(self.start_bounds, first, self.num_starts, u)
 
     def outcome(self, pairs: jax.Array, u: jax.Array) -> jax.Array:
         """Samples a slot for each pair."""
         if self.firsts is None:
             return choose(self.bounds.reshape(-1, self.width), pairs, u)
         first = take(self.firsts, pairs)
-        return bisect(self.bounds, first, take(self.firsts, pairs + 1) - first, u, self.width)
+        return bisect(self.bounds, first, take(self.firsts, pairs + 1) - first, u)
 
     def pair(self, slots: jax.Array) -> jax.Array:
         if self.pairs is None:
@@ -99,7 +97,7 @@ def device_tables(mdp: MDP) -> Tables:
         "firsts": firsts if packed else None,
         "pairs": pairs,
         "start_bounds": _bounds(mdp.start[starts], 0),
-        "several_starts": np.count_nonzero(mdp.start) > 1,
+        "num_starts": np.int32(np.count_nonzero(mdp.start)),
     }
     return Tables(
         **jax.device_put(arrays), num_states=sink, num_actions=mdp.num_actions, width=width

@@ -24,19 +24,19 @@ class TableWalker(NamedTuple):
     def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> jax.Array:
         return self.tables.start(bits.uniform(bits.random_words(seed, stream, count)))
 
-    def advance(
-        self, positions: jax.Array, busy: jax.Array, seed: jax.Array, stream: jax.Array, count: int
-    ) -> tuple[jax.Array, jax.Array]:
-        """Takes `count` steps in each busy lane, and returns the new positions and the steps."""
+    def idle_unless(self, busy: jax.Array, positions: jax.Array) -> jax.Array:
+        return jnp.where(busy, positions, self.tables.sink_slot)
 
-        def step(slots: jax.Array, words: jax.Array) -> tuple[jax.Array, jax.Array]:
-            words = words.ravel()
-            pairs = bits.choose(self.bounds, self.observe(slots), bits.uniform(words))
-            slots = self.tables.outcome(pairs, bits.second_uniform(words))
-            return slots, slots
+    def noise(self, seed: jax.Array, stream: jax.Array, steps: int, lanes: int) -> jax.Array:
+        """Draws the randomness of a whole tile at once: one entry for each `step`."""
+        return bits.random_word_pairs(seed, stream, (steps, lanes // 2))
 
-        words = bits.random_word_pairs(seed, stream, (count, len(positions) // 2))
-        return jax.lax.scan(step, jnp.where(busy, positions, self.tables.sink_slot), words)
+    def step(self, positions: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Acts once in each lane, and returns the new positions and the steps."""
+        words = noise.ravel()
+        pairs = bits.choose(self.bounds, self.observe(positions), bits.uniform(words))
+        slots = self.tables.outcome(pairs, bits.second_uniform(words))
+        return slots, slots
 
     def observe(self, positions: jax.Array) -> jax.Array:
         return bits.take(self.tables.next_states, positions)
@@ -57,12 +57,16 @@ class TableWalker(NamedTuple):
         return self.baselines.at[self.tables.state(steps)].get(mode="clip")
 
     def zero_sums(self) -> jax.Array:
-        return jnp.zeros(self.tables.sink * self.tables.num_actions, self.tables.rewards.dtype)
+        return jnp.zeros_like(self.probs).ravel()
 
     def add_scores(self, sums: jax.Array, steps: jax.Array, weights: jax.Array) -> jax.Array:
-        """Adds the weight of each step that was taken."""
+        """Adds the weight of each step. One not taken goes to the sink, which avoids a branch."""
         pairs = self.tables.pair(steps)
-        return sums.at[pairs].add(weights, mode="drop", wrap_negative_indices=False)
+        return sums.at[pairs].add(weights, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def by_state(self, sums: jax.Array) -> jax.Array:
+        """Returns the sums as [S, A], without those of the steps not taken."""
+        return sums.reshape(self.probs.shape)[:-1]
 
     def escape_rate(self, steps: jax.Array) -> jax.Array:
         """Bounds the chance that one step leaves the set of states which `steps` led to."""

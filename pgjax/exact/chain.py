@@ -18,7 +18,7 @@ class Chain:
     """
 
     def __init__(self, mdp: MDP, policy: np.ndarray) -> None:
-        pairs, next_states, probs, rewards, terminated = mdp.outcomes
+        pairs, _, probs, rewards, terminated = mdp.outcomes
         size = mdp.num_states
         self.discount, self.policy = mdp.discount, policy
         self.start = np.where(mdp.terminal, 0, mdp.start)

@@ -25,7 +25,9 @@ class LinearSystem:
         size = matrix.shape[0]
         self._matrix = matrix
         self._dense = size <= _DENSE_SIZE or matrix.nnz > size**2 / 10
-        self._iterate = not self._dense and max(sparse_linalg.spbandwidth(matrix)) > 2 * math.sqrt(size)
+        self._iterate = not self._dense and max(sparse_linalg.spbandwidth(matrix)) > 2 * math.sqrt(
+            size
+        )
 
     def solve(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
         if self._iterate:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -83,16 +84,19 @@ def solve(mdp: MDP, policy: Policy, params: PyTree) -> Solution:
 
 
 def _gradient(
-    inputs: tuple[Policy, PyTree, np.ndarray], policy: np.ndarray, advantages: np.ndarray, dtype: np.dtype
+    inputs: tuple[Policy, PyTree, np.ndarray],
+    policy: np.ndarray,
+    advantages: np.ndarray,
+    dtype: np.dtype,
 ) -> PyTree:
     """Σ advantages ∇π, as Σ π advantages ∇ log π where π > 0, which keeps more digits."""
     undefined = np.isnan(advantages)
     advantages = np.where(undefined, 0, advantages)
-    weights = PolicyTable(policy * advantages, np.where(policy == 0, advantages, 0))
+    on_log_probs, on_probs = policy * advantages, np.where(policy == 0, advantages, 0)
     # Scaled, so that a tiny or huge gradient stays within the range of the policy's dtype.
-    scale = np.abs(weights.log_probs).max() or 1
-    scaled = jax.tree.map(lambda w: (w / scale).astype(dtype), weights)
-    grad, reaches_undefined = _pull_back(*inputs, scaled, undefined)
+    scale = np.abs(on_log_probs).max() or 1
+    scaled: list[Any] = [(weights / scale).astype(dtype) for weights in (on_log_probs, on_probs)]
+    grad, reaches_undefined = _pull_back(*inputs, PolicyTable(*scaled), undefined)
     if reaches_undefined:
         raise ValueError(
             "J has no gradient here: an action of probability 0, which changes with params, leads "

@@ -1,0 +1,1 @@
+"""Timings of pgjax. Run each module with `python -m benchmarks.<name>`."""

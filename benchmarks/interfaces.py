@@ -1,0 +1,67 @@
+"""Times each public function on small and large problems, each in a process of its own."""
+
+import concurrent.futures
+import multiprocessing
+import resource
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+import pgjax
+from benchmarks.timing import machine, timed
+
+
+def open_grid(size: int, **objective: Any) -> pgjax.envs.MDP:
+    cells = np.where(np.random.default_rng(0).random((size, size)) < 0.02, "G", ".")
+    return pgjax.envs.gridworld(["".join(row) for row in cells], slip=0.2, **objective)
+
+
+PROBLEMS: dict[str, Callable[[], pgjax.envs.MDP]] = {
+    "corridor, γ = 1": pgjax.envs.short_corridor,
+    "grid 20×20, horizon 100": lambda: open_grid(20, horizon=100),
+    "grid 300×300, γ = 1": lambda: open_grid(300),
+    "Garnet 100, γ = 0.99": lambda: pgjax.envs.garnet(100, 4, 5, discount=0.99),
+    "Garnet 100,000, γ = 0.9": lambda: pgjax.envs.garnet(100_000, 4, 5),
+}
+
+
+def measure(name: str) -> str:
+    build, mdp = timed(PROBLEMS[name])
+    key, optimizer = jax.random.key(0), optax.adam(0.01)
+    params = jax.random.normal(key, (mdp.num_states, mdp.num_actions)) / 2
+    estimator = pgjax.reinforce(mdp, pgjax.softmax_policy)
+    step, opt_state = pgjax.make_step(estimator, optimizer), optimizer.init(params)
+    calls: list[Callable[[], Any]] = [
+        lambda: pgjax.solve(mdp, pgjax.softmax_policy, params),
+        lambda: pgjax.estimate(estimator, key, params),
+        lambda: step(key, params, opt_state),
+        lambda: pgjax.train(estimator, optimizer, key, params, steps=100),
+    ]
+    cells = [name, f"{build * 1e3:,.0f} ms"]
+    for call in calls:
+        first, *warm = (timed(call)[0] for _ in range(6))
+        cells.append(f"{statistics.median(warm) * 1e3:,.1f} ms ({first:.1f} s)")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    cells.append(f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MiB")
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    spawn = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        print(pool.submit(machine).result(), end="\n\nWarm time (first call):\n\n")
+        print(
+            "| problem | build | `solve` | `estimate` | step | `train`, 100 steps | peak memory |"
+        )
+        print("| --- " * 7 + "|")
+        for row in pool.map(measure, PROBLEMS):
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

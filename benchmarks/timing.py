@@ -1,0 +1,24 @@
+"""Clocks, and a line that says what they ran on."""
+
+import os
+import platform
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    """Returns the seconds that a call takes to finish, and its result."""
+    time.sleep(0.05)  # XLA frees the last run's buffers in the background.
+    began = time.perf_counter()
+    result = jax.block_until_ready(function(*args))
+    return time.perf_counter() - began, result
+
+
+def machine() -> str:
+    return (
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, "
+        f"Python {platform.python_version()}, JAX {jax.__version__}"
+    )
