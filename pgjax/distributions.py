@@ -93,8 +93,9 @@ class Categorical(_Discrete):
         return jax.random.categorical(key, self.logits)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
-        chosen = jnp.asarray(value)[..., None] == jnp.arange(self.num_categories)
-        return jnp.where(chosen.any(-1), jnp.where(chosen, self.logits, 0).sum(-1), -jnp.inf)
+        chosen = jax.nn.one_hot(jnp.asarray(value).astype(int), self.num_categories, dtype=bool)
+        chosen, logits = jnp.broadcast_arrays(chosen, self.logits)
+        return jnp.where(chosen.any(-1), jnp.where(chosen, logits, 0).sum(-1), -jnp.inf)
 
     def entropy(self) -> jax.Array:
         return _surprise(self.logits).sum(-1)
@@ -103,8 +104,6 @@ class Categorical(_Discrete):
 @jax.tree_util.register_pytree_node_class
 class Bernoulli(_Discrete):
     """A distribution over 0 and 1, where 1 has probability `probs`, or σ(`logits`)."""
-
-    num_categories = 2
 
     @property
     def logits(self) -> jax.Array:
@@ -160,7 +159,9 @@ def num_categories(distribution: Distribution) -> int | None:
         support = distribution.support  # type: ignore[attr-defined]
         upper = getattr(support, "upper_bound", 1)  # The boolean constraint states no bounds.
         return upper + 1 if isinstance(upper, int) else None
-    return getattr(distribution, "num_categories", None)  # pgjax and distrax
+    if any(kind.__name__ == "Bernoulli" for kind in type(distribution).__mro__):  # Ours or distrax
+        return 2
+    return getattr(distribution, "num_categories", None)
 
 
 def given_probs(distribution: Distribution) -> jax.Array | None:

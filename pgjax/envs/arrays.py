@@ -93,7 +93,13 @@ def from_mdptoolbox(P: Any, R: Any, *, discount: float, start: Any = None) -> MD
 
 
 def _is_stack(x: Any) -> bool:
-    return not sparse.issparse(x) and np.iterable(x) and np.ndim(next(iter(x), 0)) == 2
+    """Whether `x` is a sequence of matrices, going by its first element."""
+    depth = 0
+    while isinstance(x, list | tuple | np.ndarray) and np.iterable(x) and len(x):
+        x, depth = x[0], depth + 1
+        if sparse.issparse(x) or isinstance(x, np.matrix):
+            break
+    return depth > 0 and depth + np.ndim(x) == 3
 
 
 def _interleaved(name: str, stack: Any) -> sparse.csr_array:

@@ -50,7 +50,7 @@ def random_word_pairs(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]
     """
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
     first, second = threefry(seed, counters, stream.astype(jnp.uint32))
-    return jnp.where(jnp.arange(2) == 0, first, second)
+    return jnp.where(np.array([True, False]), first, second)
 
 
 def uniform(words: jax.Array) -> jax.Array:
@@ -107,5 +107,5 @@ def lower_bounds(probs: jax.Array) -> jax.Array:
     """
     masses = mass(probs / row_sums(probs))
     missing = np.uint32(ONE) - masses.sum(-1, keepdims=True, dtype=jnp.uint32)
-    masses += jnp.where(jnp.arange(probs.shape[-1]) == probs.argmax(-1, keepdims=True), missing, 0)
+    masses += missing * jax.nn.one_hot(probs.argmax(-1), probs.shape[-1], dtype=jnp.uint32)
     return jnp.cumsum(masses, -1, dtype=jnp.uint32) - masses

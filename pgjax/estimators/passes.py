@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from pgjax.estimators import bits
 from pgjax.estimators.credit import Weighting, credit
 from pgjax.estimators.rollout import Queue, Rollout, Tape
+from pgjax.estimators.traps import NO_TRAP, find_trap
 
 _T = TypeVar("_T")
 
@@ -23,12 +24,11 @@ class Totals(NamedTuple):
     returns: jax.Array  # Their sum.
     sums: jax.Array  # Of the weights on each score.
     too_long: jax.Array  # Whether one outlasted max_steps.
-    trapped: jax.Array  # Whether one was all but certain to.
-    observation: jax.Array  # Where an unfinished one stood.
+    trap: jax.Array  # A state where one was all but certain to, or NO_TRAP.
 
     @property
     def failed(self) -> jax.Array:
-        return self.too_long | self.trapped
+        return self.too_long | (self.trap != NO_TRAP)
 
 
 class _Sum(NamedTuple):
@@ -94,7 +94,7 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
     if rollout.layout.fits:  # A replay would never run, so it is not compiled.
         queue, tape = rollout.record(queue, tape)
         sums = credit(rollout, weighting, tape, jnp.zeros_like(tape.returns), tape.returns)
-        return _totals(rollout, queue, tape.returns, sums, trapped=jnp.array(False))
+        return Totals(tape.returns.sum(), sums, queue.cursor.too_long > 0, jnp.int32(NO_TRAP))
 
     nothing = _Sum(tape.returns, tape.returns)
     start = _Progress(queue, nothing, jnp.int32(0))
@@ -104,7 +104,7 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
         blank = last.tape._replace(length=jnp.int32(0), returns=nothing.high)
         queue, tape = rollout.record(last.now.queue, blank)
         now = _Progress(queue, last.now.earned.plus(tape.returns), last.now.stretches + 1)
-        trapped = _is_trapped(rollout, now, tape, watch=~last.replaying)
+        trap = _watch_for_trap(rollout, now, wanted=~last.replaying)
 
         # The first pass ends with the last stretch on the tape, so that one needs no replay.
         ends = ~last.replaying & (queue.cursor.size == 0)
@@ -113,7 +113,7 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
         returns = earned.minus(nothing)
         due_tape = tape._replace(length=jnp.where(due, tape.length, 0))
         sums = credit(rollout, weighting, due_tape, earned.minus(now.earned), returns)
-        totals = _totals(rollout, queue, returns, last.totals.sums + sums, trapped)
+        totals = Totals(returns.sum(), last.totals.sums + sums, queue.cursor.too_long > 0, trap)
         return _Passes(_pick(ends, start, now), tape, due, earned, to_credit - due, totals)
 
     def unfinished(last: _Passes) -> jax.Array:
@@ -124,32 +124,26 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
     return jax.lax.while_loop(unfinished, turn, first).totals
 
 
-def _totals(
-    rollout: Rollout, queue: Queue, returns: jax.Array, sums: jax.Array, trapped: jax.Array
-) -> Totals:
-    observation = rollout.walker.observe(queue.positions[queue.cursor.read])
-    return Totals(returns.sum(), sums, queue.cursor.too_long > 0, trapped, observation)
-
-
 def _no_totals(rollout: Rollout) -> Totals:
-    sums, no = rollout.walker.zero_sums(), jnp.array(False)
-    return Totals(jnp.zeros((), sums.dtype), sums, no, no, jnp.int32(0))
+    sums = rollout.walker.zero_sums()
+    return Totals(jnp.zeros((), sums.dtype), sums, jnp.array(False), jnp.int32(NO_TRAP))
 
 
-def _is_trapped(rollout: Rollout, now: _Progress, tape: Tape, watch: jax.Array) -> jax.Array:
-    """Looks, at doubling intervals, for episodes that cannot end within max_steps."""
-    cursor, clock = now.queue.cursor, rollout.clock
+def _watch_for_trap(rollout: Rollout, now: _Progress, wanted: jax.Array) -> jax.Array:
+    """Searches at doubling intervals, with no more effort than the episodes have taken so far."""
+    walker, clock, layout, cursor = rollout.walker, rollout.clock, rollout.layout, now.queue.cursor
 
-    def look() -> jax.Array:
-        escape = rollout.walker.escape_rate(tape.steps)
-        unfinished = (cursor.size - cursor.read + cursor.kept).astype(escape.dtype)
-        # This bounds the chance that all of them get away in time.
-        return (escape * clock.max_steps.astype(escape.dtype)) ** unfinished < 1e-6
+    def search() -> jax.Array:
+        i = jnp.arange(len(now.queue.ids), dtype=jnp.int32)
+        waiting = (i < cursor.kept) | ((i >= cursor.read) & (i < cursor.size))
+        effort = now.stretches.astype(jnp.float32) * (layout.tiles * layout.steps * layout.lanes)
+        return find_trap(
+            walker, walker.idle_unless(waiting, now.queue.positions), clock.max_steps, effort
+        )
 
     due = (now.stretches >= 4) & (jax.lax.population_count(now.stretches) == 1)
-    return jax.lax.cond(
-        watch & due & clock.endless & cursor.running, look, lambda: jnp.array(False)
-    )
+    due &= wanted & clock.endless & cursor.running
+    return jax.lax.cond(due, search, lambda: jnp.int32(NO_TRAP))
 
 
 def _pick(condition: jax.Array, if_true: _T, if_false: _T) -> _T:

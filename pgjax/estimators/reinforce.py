@@ -15,6 +15,7 @@ from pgjax.estimators.layout import Layout, make_layout
 from pgjax.estimators.passes import Totals, run_batch
 from pgjax.estimators.rollout import Rollout
 from pgjax.estimators.tables import Tables, device_tables
+from pgjax.estimators.traps import NO_TRAP
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless, require
 from pgjax.policies import (
@@ -142,10 +143,10 @@ class Reinforce:
     def _require_ended(self, totals: Totals) -> jax.Array:
         remedy = "Give the problem a horizon or a discount below 1"
         return require(
-            ~totals.trapped,
+            totals.trap == NO_TRAP,
             "The policy never terminates: from state {state} it has no real chance to end an "
             f"episode within max_steps={{limit}}. {remedy}, or change the policy.",
-            state=totals.observation,
+            state=totals.trap,
             limit=self.clock.max_steps,
         ) & require(
             ~totals.too_long,

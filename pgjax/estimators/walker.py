@@ -68,17 +68,6 @@ class TableWalker(NamedTuple):
         """Returns the sums as [S, A], without those of the steps not taken."""
         return sums.reshape(self.probs.shape)[:-1]
 
-    def escape_rate(self, steps: jax.Array) -> jax.Array:
-        """Bounds the chance that one step leaves the set of states which `steps` led to."""
-        tables = self.tables
-        inside = jnp.zeros(tables.sink + 1, bool).at[self.observe(steps)].set(True)
-        inside = inside.at[tables.sink].set(False)
-        slots = jnp.arange(len(tables.probs), dtype=jnp.int32)
-        chances = self.probs.ravel()[tables.pair(slots)] * tables.probs
-        leaving = jnp.where(inside[self.observe(slots)], 0, chances)
-        rates = jax.ops.segment_sum(leaving, tables.state(slots), tables.sink + 1)
-        return jnp.where(inside, rates, 0).max()
-
 
 def make_walker(tables: Tables, probs: jax.Array, baselines: jax.Array | None) -> TableWalker:
     """Makes the walker of the policy whose π(a | s) is `probs`."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse import csgraph
 from scipy.sparse import linalg as sparse_linalg
 
 _DENSE_SIZE = 200
@@ -25,9 +26,7 @@ class LinearSystem:
         size = matrix.shape[0]
         self._matrix = matrix
         self._dense = size <= _DENSE_SIZE or matrix.nnz > size**2 / 10
-        self._iterate = not self._dense and max(sparse_linalg.spbandwidth(matrix)) > 2 * math.sqrt(
-            size
-        )
+        self._iterate = not self._dense and _bandwidth(matrix) > 3 * math.sqrt(size)
 
     def solve(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
         if self._iterate:
@@ -53,6 +52,13 @@ class LinearSystem:
         return lambda b, transpose: factors.solve(b, "N" if transpose else "T")
 
 
+def _bandwidth(matrix: sparse.csr_array) -> int:
+    """How far entries lie from the diagonal in a good ordering: about √S for a plane grid."""
+    places = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
+    rows, columns = matrix.tocoo().coords
+    return int(np.abs(places[rows] - places[columns]).max())
+
+
 def _refined_bicgstab(matrix: sparse.sparray, b: np.ndarray) -> np.ndarray | None:
     """Returns x whose every equation holds to rounding, or None."""
     magnitudes, jacobi = abs(matrix), sparse.diags_array(1 / matrix.diagonal())
@@ -65,11 +71,10 @@ def _refined_bicgstab(matrix: sparse.sparray, b: np.ndarray) -> np.ndarray | Non
         scale = np.abs(residual).max()
         if scale == 0:
             return x
-        # A residual at few states makes BiCGSTAB break down; a start that has spread does not.
-        residual /= scale
         correction, status = sparse_linalg.bicgstab(
-            matrix, residual, jacobi @ residual, rtol=1e-8, maxiter=_KRYLOV_ITERATIONS, M=jacobi
+            matrix, residual / scale, rtol=1e-8, maxiter=_KRYLOV_ITERATIONS, M=jacobi
         )
+        # A breakdown, whose status is negative, still leaves a better start for the next round.
         if status > 0 or not np.isfinite(correction).all():
             return None
         x += scale * correction

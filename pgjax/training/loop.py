@@ -106,7 +106,9 @@ def _train(
         params, opt_state, value, ok = ascend(
             draws.estimator, optimizer, key, now.params, now.opt_state, draws.args
         )
-        ok &= now.ok & is_finite(None, params)
+        # A masked logit may stay at −∞, but nothing may become infinite or NaN.
+        moved = jax.tree.map(lambda new, old: jnp.where(new == old, 0, new), params, now.params)
+        ok &= is_finite(None, moved)
         after = jax.tree.map(
             lambda new, old: jnp.where(ok, new, old),
             _Progress(params, opt_state, now.step + 1, ok),

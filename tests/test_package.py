@@ -1,0 +1,60 @@
+import ast
+import pathlib
+import re
+import subprocess
+import sys
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, encoding="utf-8")
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+def test_the_demo_runs_without_optional_packages():
+    hide = "import sys; sys.modules.update(gymnasium=None, rlax=None, distrax=None, numpyro=None)"
+    lines = python("-c", f"{hide}; import runpy; runpy.run_module('pgjax', run_name='__main__')")
+    rows = [line.split() for line in lines.splitlines()]
+    assert ["0", "11.2500", "0.5000"] in rows
+    stderrs, errors = zip(*[map(float, row[3:]) for row in rows if "±" in row], strict=True)
+    assert abs(errors[-1]) < 4 * stderrs[-1] < stderrs[0]
+    assert float(rows[-2][-1]) == pytest.approx(-11.656854249, abs=2e-3)
+
+
+def test_importing_changes_no_setting_and_starts_no_backend():
+    # The number of devices can be set only before a backend starts.
+    script = (
+        "import jax; before = dict(jax.config.values); import pgjax;"
+        "print(all(jax.config.values[name] == value for name, value in before.items()));"
+        "jax.config.update('jax_num_cpu_devices', 3); print(len(jax.devices('cpu')))"
+    )
+    assert python("-c", script).split() == ["True", "3"]
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("exact", "estimators|engine"),
+        ("estimators", "exact|engine"),
+        ("engine", "envs|policies|estimators|exact"),
+        ("envs", "policies|estimators|exact|engine"),
+    ],
+)
+def test_imports_run_one_way(package, forbidden):
+    for path in (ROOT / "pgjax" / package).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not re.search(rf"pgjax(\.| import .*)({forbidden})", ast.unparse(node)), path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_the_examples_in_the_docs_run(page, capsys):
+    exec(compile(examples(page), page.name, "exec"), {})
+    assert not re.search(r"\bnan\b", capsys.readouterr().out)

@@ -1,0 +1,121 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import pgjax
+from tests.support import KEY, flat, shared_policy
+
+ADAM = optax.adam(0.1)
+START = jnp.array([0.0, 4.0])
+
+
+def hill(key, params, peak=1.0):
+    """J = −‖params − peak‖², with a little noise on its gradient."""
+    value, grad = jax.value_and_grad(lambda p: -jnp.sum((p - peak) ** 2))(params)
+    return value, grad + 1e-3 * jax.random.normal(key, grad.shape)
+
+
+def test_reaches_the_optimum_of_the_short_corridor():
+    mdp = pgjax.envs.short_corridor()
+    optimizer = optax.sgd(optax.cosine_decay_schedule(0.005, 500))
+    run = pgjax.train(
+        pgjax.reinforce(mdp, shared_policy), optimizer, KEY, np.array([0, 2]), steps=500
+    )
+    assert pgjax.solve(mdp, shared_policy, run.params).value == pytest.approx(
+        -11.656854249, abs=2e-3
+    )
+    assert run.values.shape == (500,)
+    assert str(run).startswith("Run of 500 steps")
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.sgd(0.1, momentum=0.5),
+        optax.chain(optax.clip_by_global_norm(1), optax.adamw(0.1)),
+        optax.MultiSteps(optax.sgd(0.1), 2),
+        optax.inject_hyperparams(optax.sgd)(0.1),
+        optax.polyak_sgd(),
+        optax.lbfgs(),
+        optax.chain(optax.sgd(0.1), optax.contrib.reduce_on_plateau()),
+        optax.chain(optax.sgd(1), optax.scale_by_backtracking_linesearch(9, store_grad=True)),
+    ],
+)
+def test_any_optimizer_climbs(optimizer):
+    run = pgjax.train(hill, optimizer, KEY, START, steps=200, args=(2.0,))
+    np.testing.assert_allclose(run.params, 2, atol=0.01)
+
+
+def test_train_is_the_step_in_a_loop_and_the_step_compiles_once(compilations):
+    step, params, state, seen = pgjax.make_step(hill, ADAM), START, ADAM.init(START), []
+    for t in range(5):
+        before = params
+        params, state, value = step(jax.random.fold_in(KEY, t), params, state, 3.0)
+        seen.append((value, before))
+    assert [details["fun_name"] for details in compilations].count("jit(step)") == 1
+    run = pgjax.train(hill, ADAM, KEY, START, steps=5, args=(3.0,), monitor=lambda p: p)
+    np.testing.assert_allclose(flat((run.params, run.opt_state)), flat((params, state)), 1e-5)
+    np.testing.assert_allclose(
+        np.column_stack([run.values, run.history]), [flat(x) for x in seen], 1e-5
+    )
+
+
+def test_resumes_exactly_with_no_new_compilation(compilations):
+    whole = pgjax.train(hill, ADAM, KEY, START, steps=20)
+    first = pgjax.train(hill, ADAM, KEY, START, steps=10)
+    compilations.clear()
+    rest = pgjax.train(
+        hill, ADAM, KEY, first.params, steps=10, opt_state=first.opt_state, start_step=10
+    )
+    assert not compilations
+    np.testing.assert_array_equal(rest.params, whole.params)
+
+
+def test_works_under_vmap_of_seeds_and_learning_rates():
+    estimator = pgjax.reinforce(pgjax.envs.short_corridor(), shared_policy, episodes=16)
+
+    def run(key, rate):
+        return pgjax.train(estimator, optax.sgd(rate), key, jnp.zeros(2), steps=5).params
+
+    keys, rates = jax.random.split(KEY), jnp.array([0.01, 0.02])
+    np.testing.assert_allclose(jax.jit(jax.vmap(run))(keys, rates)[1], run(keys[1], 0.02), 1e-4)
+
+
+def cliff(key, params, edge):
+    return jnp.where(params > edge, jnp.nan, params), 1.0
+
+
+def test_a_failed_step_raises_eagerly_and_spoils_only_its_own_run_under_vmap():
+    def run(edge):
+        return pgjax.train(cliff, optax.sgd(1), KEY, 0, steps=5, args=(edge,))
+
+    with pytest.raises(ValueError, match=r"Step 3 failed\. value is nan"):
+        run(2.5)
+    runs = jax.vmap(run)(jnp.array([2.5, 9]))
+    np.testing.assert_array_equal(runs.params, [np.nan, 5])
+    np.testing.assert_array_equal(runs.values, [[0, 1, 2, np.nan, np.nan], [0, 1, 2, 3, 4]])
+
+
+def test_a_failed_draw_is_not_hidden_by_the_optimizer():
+    optimizer = optax.chain(optax.zero_nans(), optax.sgd(1))
+    assert np.isnan(pgjax.make_step(cliff, optimizer)(KEY, 1.0, optimizer.init(1.0), 0.0)[0])
+
+
+def test_names_the_cause_of_a_failure():
+    estimator = pgjax.reinforce(pgjax.envs.short_corridor(), shared_policy)
+    with pytest.raises(ValueError, match=r"Step 1 failed\. The policy never terminates"):
+        pgjax.train(estimator, optax.sgd(100), KEY, jnp.zeros(2), steps=1000)
+    with pytest.raises(ValueError, match=r"Step 0 failed\. The optimiser's update"):
+        pgjax.train(hill, optax.sgd(np.inf), KEY, START, steps=3)
+    with pytest.raises(TypeError, match=r"such as optax\.adam\(0\.1\)"):
+        pgjax.make_step(hill, optax.adam)
+
+
+def test_masked_logits_train():
+    mdp = pgjax.envs.gridworld("S.G", horizon=10)
+    logits = jnp.array([0, -np.inf, 0, 0])
+    run = pgjax.train(pgjax.reinforce(mdp, shared_policy), ADAM, KEY, logits, steps=50)
+    assert run.params[1] == -np.inf
+    assert run.values[-1] > -2.1
