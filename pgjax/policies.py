@@ -81,7 +81,9 @@ def require_in_range(name: str, read: Callable[[jax.Array], PyTree], num_states:
     def run(state: jax.Array) -> None:
         read(state)
 
-    error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(jnp.arange(num_states))
+    # The barrier keeps XLA from evaluating the check while it compiles, which takes far longer.
+    states = jax.lax.optimization_barrier(jnp.arange(num_states, dtype=jnp.int32))
+    error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(states)
     outside = jnp.zeros(num_states, bool)
     for leaf in jax.tree.leaves(error):
         outside |= leaf.reshape(num_states, -1).any(-1) if leaf.dtype == bool else False

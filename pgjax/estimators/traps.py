@@ -22,8 +22,8 @@ def find_trap(
     """Returns a state where some episode is all but certain to outlast max_steps, or NO_TRAP.
 
     The candidates are the states from which no likely path leads to an end. Whatever set that is,
-    an episode leaves it within max_steps with at most max_steps times its largest chance to leave in
-    one step. So a search that is cut short finds fewer traps, but no false ones.
+    the chance to leave it in time is at most max_steps times the largest chance to leave it in one
+    step. So a search that is cut short finds fewer traps, but no false ones.
 
     Args:
         positions: Those of the episodes. Ended ones may be among them.
