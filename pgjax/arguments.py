@@ -28,6 +28,8 @@ def as_count(name: str, value: Any, *, least: int = 1) -> int:
 def as_floating(x: Any) -> jax.Array:
     """Returns a JAX array that keeps its dtype if that is floating, and is never weakly typed."""
     array = jnp.asarray(x)
+    if jnp.iscomplexobj(array):
+        raise TypeError("Complex numbers are not supported. Pass their real and imaginary parts.")
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(float)
     return array.astype(array.dtype) if array.weak_type else array

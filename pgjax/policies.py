@@ -56,7 +56,13 @@ def tabulate(policy: Policy, params: PyTree, states: jax.Array, num_actions: int
         return PolicyTable(log_probs, given_probs(distribution))
 
     with jax.default_matmul_precision("highest"):  # Accelerators default to fewer digits.
-        return jax.vmap(row)(states)
+        table = jax.vmap(row)(states)
+    # Known from the shape alone, so unlike `require_in_range` this can raise under jit.
+    if getattr(policy, "func", None) is softmax_policy and len(params) < len(states):
+        raise ValueError(
+            f"params has {len(params)} rows: too few rows for the MDP's {len(states)} states."
+        )
+    return table
 
 
 def require_valid(
@@ -83,10 +89,14 @@ def require_in_range(name: str, read: Callable[[jax.Array], PyTree], num_states:
 
     # The barrier keeps XLA from evaluating the check while it compiles, which takes far longer.
     states = jax.lax.optimization_barrier(jnp.arange(num_states, dtype=jnp.int32))
-    error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(states)
+    try:
+        error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(states)
+    except ValueError:  # checkify refuses some programs, such as a vmap of a while_loop.
+        return jnp.array(True)
     outside = jnp.zeros(num_states, bool)
     for leaf in jax.tree.leaves(error):
-        outside |= leaf.reshape(num_states, -1).any(-1) if leaf.dtype == bool else False
+        if leaf.dtype == bool:
+            outside |= leaf.reshape(num_states, -1).any(-1)
     return require(
         ~outside.any(),
         f"The {name} indexes past the end of an array in state {{state}}: its table has too few "

@@ -53,7 +53,8 @@ def test_every_form_of_one_policy_has_one_gradient(distribution):
         (pgjax.softmax_policy, np.zeros((4, 3)), "has 3 actions, but the MDP has 2"),
         (pgjax.softmax_policy, np.zeros((4, 1)), "has 1 actions, but the MDP has 2"),
         (pgjax.softmax_policy, np.zeros(8), r"needs params \[S, A\]"),
-        (pgjax.softmax_policy, np.zeros((3, 2)), "in state 3: .* too few rows for the MDP's 4"),
+        (pgjax.softmax_policy, np.zeros((3, 2)), "3 rows: too few rows for the MDP's 4"),
+        (lambda p, s: pgjax.Categorical(p[s]), np.zeros((3, 2)), "in state 3: .* too few rows"),
         (lambda p, s: pgjax.Categorical(jnp.take(p, s, 0)), np.zeros((2, 2)), "too few rows"),
         (lambda p, s: distrax.Categorical(p["t"][s]), {"t": np.zeros((2, 2))}, "too few rows"),
         (lambda p, s: numpyro.Categorical(logits=p), np.zeros(3), "has 3 actions"),
@@ -99,6 +100,15 @@ def test_a_zero_probability_that_moves_is_solved_but_not_sampled():
     with pytest.raises(ValueError, match="probability 0, which changes"):
         sample(bandit, direct, probs)
     assert_unbiased(bandit, lambda p, s: direct(p * jnp.array([1, 1, 0]), s), probs, draws=16)
+
+
+def test_a_policy_may_hold_a_batched_loop():
+    def looping(logits, state):
+        count_to = jax.vmap(lambda n: jax.lax.while_loop(lambda i: i < n, lambda i: i + 1, 0))
+        return pgjax.Categorical(logits=logits + count_to(jnp.arange(2)))
+
+    expected = solve(CORRIDOR, shared_policy, np.arange(2)).value
+    assert solve(CORRIDOR, looping, np.zeros(2)).value == pytest.approx(expected)
 
 
 def test_half_precision_params():

@@ -93,13 +93,11 @@ def from_mdptoolbox(P: Any, R: Any, *, discount: float, start: Any = None) -> MD
 
 
 def _is_stack(x: Any) -> bool:
-    """Whether `x` is a sequence of matrices, going by its first element."""
+    """Whether `x` is a sequence of matrices, going by its first entries."""
     depth = 0
-    while isinstance(x, list | tuple | np.ndarray) and np.iterable(x) and len(x):
+    while (isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)) and len(x):
         x, depth = x[0], depth + 1
-        if sparse.issparse(x) or isinstance(x, np.matrix):
-            break
-    return depth > 0 and depth + np.ndim(x) == 3
+    return depth + np.ndim(x) == 3
 
 
 def _interleaved(name: str, stack: Any) -> sparse.csr_array:
@@ -120,7 +118,7 @@ def _transition_matrix(transitions: Any) -> sparse.csr_array:
     """Returns the transitions as a float64 matrix [S*A, S] of our own."""
     toolbox = "For the layout [A, S, S], use pgjax.envs.from_mdptoolbox."
     if not sparse.issparse(transitions):
-        if _is_stack(transitions) and sparse.issparse(next(iter(transitions))):
+        if _is_stack(transitions) and any(map(sparse.issparse, transitions)):
             raise ValueError(f"transitions is a sequence of sparse matrices. {toolbox}")
         transitions = as_numbers("transitions", transitions)
     shape = transitions.shape

@@ -116,7 +116,8 @@ def garnet(
 
 def _read_map(layout: str | Sequence[str]) -> np.ndarray:
     lines = layout.splitlines() if isinstance(layout, str) else layout
-    rows = [row for line in lines if (row := "".join("".join(line).split()))]
+    texts = ("".join(np.ravel(line).astype(str)) for line in lines)  # Gymnasium's cells are bytes.
+    rows = [row for text in texts if (row := "".join(text.split()))]
     if not rows:
         raise ValueError("The map is empty.")
     for i, row in enumerate(rows):

@@ -73,7 +73,8 @@ def choose(bounds: jax.Array, rows: jax.Array, u: jax.Array) -> jax.Array:
     if width == 1:
         return rows
     if width <= _NARROW:  # One contiguous read is faster than the scattered ones of bisection.
-        return rows * width + (take(bounds[:, 1:], rows) <= u[:, None]).sum(1, dtype=jnp.int32)
+        passed = (take(bounds[:, 1:], rows) <= u[:, None]).astype(jnp.int32)
+        return rows * width + passed.sum(1, dtype=jnp.int32)
     return bisect(bounds.ravel(), rows * width, jnp.int32(width), u)
 
 

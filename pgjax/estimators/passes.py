@@ -114,7 +114,9 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
         due_tape = tape._replace(length=jnp.where(due, tape.length, 0))
         sums = credit(rollout, weighting, due_tape, earned.minus(now.earned), returns)
         totals = Totals(returns.sum(), last.totals.sums + sums, queue.cursor.too_long > 0, trap)
-        return _Passes(_pick(ends, start, now), tape, due, earned, to_credit - due, totals)
+        return _Passes(
+            _pick(ends, start, now), tape, due, earned, to_credit - due.astype(jnp.int32), totals
+        )
 
     def unfinished(last: _Passes) -> jax.Array:
         return (~last.replaying | (last.to_credit > 0)) & ~last.totals.failed

@@ -209,6 +209,7 @@ def test_the_cause_is_found_through_a_users_wrapper():
         ({"draws": 1}, "draws must be between 2"),
         ({"draws": 2**40}, "draws must be between"),
         ({"precision": 0}, "precision must be"),
+        ({"params": 1j}, "Complex"),
         ({"key": 0}, "jax.random.key"),
         ({"key": jax.random.split(KEY)}, "one key"),
         ({"args": jnp.ones(1)}, r"args=\(x,\)"),

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
@@ -144,6 +145,14 @@ def test_the_toolbox_layout(convert, rewards):
     rewards = by_action(R3, convert) if rewards is None else rewards
     mdp = from_mdptoolbox(by_action(P, convert), rewards, discount=1)
     assert solve_uniform(mdp).value == pytest.approx((5 + 6 + 0) / 3)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, jnp.asarray])
+def test_the_toolbox_layout_as_one_array(convert):
+    mdp = from_mdptoolbox(
+        convert(P.swapaxes(0, 1)), convert(R3.swapaxes(0, 1)), discount=1, start=0
+    )
+    assert solve_uniform(mdp).value == pytest.approx(VALUE)
 
 
 def test_the_toolbox_importer_points_back():

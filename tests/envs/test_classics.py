@@ -21,7 +21,9 @@ def test_the_gridworld_of_figure_4_1():
 
 def test_a_slippery_gridworld_is_frozen_lake():
     rewards = {"step_reward": 0, "goal_reward": 1, "hole_reward": -2}
-    ours = gridworld(["SFFF", "FHFH", "FFFH", "HFFG"], slip=2 / 3, horizon=100, **rewards)
+    ours = gridworld(
+        gymnasium.make("FrozenLake-v1").unwrapped.desc, slip=2 / 3, horizon=100, **rewards
+    )
     theirs = from_gymnasium(gymnasium.make("FrozenLake-v1", reward_schedule=(1, -2, 0)))
     logits = np.random.default_rng(0).normal(size=(16, 4))
     solutions = [pgjax.solve(mdp, pgjax.softmax_policy, logits) for mdp in (ours, theirs)]

@@ -50,9 +50,9 @@ def test_a_reward_reaches_an_action_many_tapes_earlier():
 
 
 def test_a_million_small_rewards_add_up():
-    mdp = deterministic([[0, 0]], [0.1], horizon=10**6)
+    mdp = deterministic([[0, 0]], [0.1234], horizon=10**6)
     value, _ = pgjax.reinforce(mdp, shared_policy, episodes=2)(KEY, jnp.zeros(2))
-    assert value == pytest.approx(1e5, rel=1e-6)
+    assert value == pytest.approx(123_400, rel=1e-6)
 
 
 def test_a_huge_early_reward_does_not_drown_a_later_one():

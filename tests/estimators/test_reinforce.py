@@ -62,6 +62,22 @@ def test_the_baseline_leaves_its_own_sample_out(reward_to_go):
     assert sampled.grad_stderr**2 * sampled.draws == pytest.approx(1 / 96, rel=0.07)
 
 
+def test_the_groups_of_a_large_batch_are_independent():
+    episodes, draws = 3 * 4096, 400
+    sampled = pgjax.estimate(
+        pgjax.reinforce(COIN, coin_policy, episodes=episodes), KEY, 0.0, draws=draws
+    )
+    expected = 0.5 / (episodes * draws) ** 0.5
+    assert sampled.value_stderr == pytest.approx(expected, rel=4 / (2 * draws) ** 0.5)
+
+
+@pytest.mark.parametrize("reward_to_go", [True, False])
+def test_steps_past_the_horizon_get_no_weight(reward_to_go):
+    mdp = deterministic([[(s + 1) % 40] * 2 for s in range(40)], [[0, 1]] * 40, horizon=27)
+    estimator = pgjax.reinforce(mdp, pgjax.softmax_policy, reward_to_go=reward_to_go)
+    assert np.flatnonzero(estimator(KEY, jnp.zeros((40, 2)))[1][:, 0]).tolist() == [*range(27)]
+
+
 def test_one_episode_gives_the_plain_estimate():
     estimator = pgjax.reinforce(COIN, coin_policy, episodes=1)
     values, grads = jax.vmap(estimator, (0, None))(jax.random.split(KEY, 20), 0.0)
@@ -152,8 +168,12 @@ def test_works_under_jit_and_vmap_with_any_key():
 
 
 @pytest.mark.parametrize("x64", [False, True])
-def test_works_under_strict_rank_promotion_at_either_precision(x64):
-    with jax.enable_x64(x64), jax.numpy_rank_promotion("raise"):
+def test_works_under_strict_promotion_at_either_precision(x64):
+    with (
+        jax.enable_x64(x64),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+    ):
         mdp = pgjax.envs.garnet(5, 2, 2)
         sampled = assert_unbiased(mdp, pgjax.softmax_policy, jnp.zeros((5, 2)), draws=128)
     assert sampled.grad.dtype == (np.float64 if x64 else np.float32)
