@@ -40,7 +40,7 @@ class Problem(NamedTuple):
 
 PROBLEMS = {
     "FrozenLake8x8": Problem(functools.partial(lake, None), 40),
-    **{f"lake{n}": Problem(functools.partial(lake, n), 40) for n in (16, 32, 64, 128, 256)},
+    **{f"lake{n}": Problem(functools.partial(lake, n), 40) for n in (16, 64, 128, 256, 512)},
     "Taxi": Problem(lambda: gymnasium.make("Taxi-v4"), 18),
 }
 

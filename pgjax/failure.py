@@ -39,7 +39,9 @@ def _checked_leaves(value: PyTree, grad: PyTree) -> dict[str, jax.Array]:
 
 def is_finite(value: PyTree, grad: PyTree) -> jax.Array:
     """Whether a draw succeeded."""
-    return jnp.array([jnp.isfinite(x).all() for x in _checked_leaves(value, grad).values()]).all()
+    return jnp.array(
+        [jnp.isfinite(x.ravel()).all() for x in _checked_leaves(value, grad).values()]
+    ).all()
 
 
 def cause_of_failure(draw: Callable[..., tuple[PyTree, PyTree]], *args: PyTree) -> str | None:

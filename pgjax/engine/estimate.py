@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 import jax
-import numpy as np
 from scipy import special
 from tqdm.auto import tqdm
 
@@ -89,31 +88,27 @@ def estimate(
             raise TypeError(
                 "precision= cannot run under jit or vmap. Pass a fixed number of draws."
             )
-        moments = runner.run_traced(count)
-        return _estimate(moments.mean, moments.stderr(), count)
+        return _estimate(runner, runner.run_traced(count), count)
 
     with tqdm(total=count, unit="draw", delay=_PROGRESS_DELAY, leave=False, disable=None) as bar:
         moments = runner.run(0, count, bar.update)
-        while precision is not None and (more := _draws_to_add(moments, precision, max_draws)):
-            bar.total = count + more
-            moments = moments.merge(runner.run(count, count + more, bar.update))
-            count += more
-
-    def on_device(tree: PyTree) -> PyTree:
-        like = runner.empty.moments.mean
-        return jax.device_put(jax.tree.map(lambda x, y: np.asarray(x, y.dtype), tree, like))
-
-    return _estimate(on_device(moments.mean), on_device(moments.stderr()), count)
+        result = _estimate(runner, moments, count)
+        while precision is not None and (more := _draws_to_add(result, precision, max_draws)):
+            bar.total = count = result.draws + more
+            moments = moments.merge(runner.run(result.draws, count, bar.update))
+            result = _estimate(runner, moments, count)
+    return result
 
 
-def _estimate(mean: tuple[PyTree, PyTree], stderr: tuple[PyTree, PyTree], draws: int) -> Estimate:
-    return Estimate(*mean, *stderr, draws)
+def _estimate(runner: Runner, moments: Moments, draws: int) -> Estimate:
+    (value, grad), (value_stderr, grad_stderr) = runner.summary(moments)
+    return Estimate(value, grad, value_stderr, grad_stderr, draws)
 
 
-def _draws_to_add(moments: Moments, precision: float, max_draws: int) -> int:
-    count, size = int(moments.n), printing.norm(moments.mean[1])
+def _draws_to_add(so_far: Estimate, precision: float, max_draws: int) -> int:
+    count, size = so_far.draws, printing.norm(so_far.grad)
     # Draws that are all zero have no spread, but may only have missed a rare reward.
-    reached = printing.norm(moments.stderr()[1]) / size if size else math.inf
+    reached = printing.norm(so_far.grad_stderr) / size if size else math.inf
     if reached <= precision:
         return 0
     if count == max_draws:

@@ -1,67 +1,66 @@
 """Running means and variances that merge without losing digits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from pgjax.arguments import PyTree, widened
 
 
 class Moments(NamedTuple):
-    """The moments of `n` draws. The methods work alike on JAX and NumPy arrays."""
+    """The moments of `n` draws. Leaves are flat: a short last axis would slow a CPU down."""
 
-    n: Any
+    n: jax.Array
     mean: PyTree
     squares: PyTree  # Σ (draw − mean)²
 
+    @jax.jit
     def merge(self, other: "Moments") -> "Moments":
         """Chan's update. `other` must hold a draw."""
 
-        def mean(a: Any, b: Any) -> Any:
-            return a + (b - a) * share(a)
-
-        def squares(a: Any, b: Any, a_squares: Any, b_squares: Any) -> Any:
-            return a_squares + b_squares + (b - a) * (self.n.astype(a.dtype) * share(a)) * (b - a)
-
-        def share(like: Any) -> Any:
+        def share(like: jax.Array) -> jax.Array:
             return other.n.astype(like.dtype) / (self.n + other.n).astype(like.dtype)
+
+        def squares(a: jax.Array, b: jax.Array, *within: jax.Array) -> jax.Array:
+            return sum(within, (b - a) * (self.n.astype(a.dtype) * share(a)) * (b - a))
 
         return Moments(
             self.n + other.n,
-            jax.tree.map(mean, self.mean, other.mean),
+            jax.tree.map(lambda a, b: a + (b - a) * share(a), self.mean, other.mean),
             jax.tree.map(squares, self.mean, other.mean, self.squares, other.squares),
         )
 
     def stderr(self) -> PyTree:
         """The standard error of the mean."""
 
-        def of(squares: Any) -> Any:
+        def of(squares: jax.Array) -> jax.Array:
             n = self.n.astype(squares.dtype)
-            return (squares / (n * (n - 1))) ** 0.5
+            return jnp.sqrt(squares) / jnp.sqrt(n * (n - 1))
 
         return jax.tree.map(of, self.squares)
-
-    def on_host(self) -> "Moments":
-        return jax.tree.map(lambda x: np.asarray(x, np.float64), self)
 
 
 def no_moments(shapes: PyTree) -> Moments:
     """The moments of no draws of the given shapes, in at least single precision."""
-
-    zeros = jax.tree.map(lambda like: widened(jnp.zeros(like.shape, like.dtype)), shapes)
+    zeros = jax.tree.map(lambda like: widened(jnp.zeros(like.size, like.dtype)), shapes)
     return Moments(jnp.int32(0), zeros, zeros)
 
 
-def batch_moments(batch: PyTree, wanted: jax.Array, like: Moments) -> Moments:
+def draw_moments(draw: PyTree) -> Moments:
+    """The moments of one draw."""
+    flat = jax.tree.map(lambda x: widened(x).ravel(), draw)
+    return Moments(jnp.int32(1), flat, jax.tree.map(jnp.zeros_like, flat))
+
+
+def batch_moments(batch: PyTree, wanted: jax.Array) -> Moments:
     """The moments of the `wanted` draws along axis 0, which must include the first."""
-    n = wanted.sum(dtype=jnp.int32)
-    batch = jax.tree.map(lambda x, mean: x.astype(mean.dtype), batch, like.mean)
+    n = wanted.astype(jnp.int32).sum(dtype=jnp.int32)
+    flat = jax.vmap(draw_moments)(batch).mean
 
     def total(x: jax.Array) -> jax.Array:
-        return jnp.where(wanted.reshape(-1, *[1] * (x.ndim - 1)), x, 0).sum(0)
+        return jnp.where(wanted[:, None], x, 0).sum(0)
 
     # Measured from the first draw, so that equal draws have exactly their value and no spread.
-    mean = jax.tree.map(lambda x: x[0] + total(x - x[:1]) / n.astype(x.dtype), batch)
-    return Moments(n, mean, jax.tree.map(lambda x, m: total((x - m[None]) ** 2), batch, mean))
+    mean = jax.tree.map(lambda x: x[0] + total(x - x[:1]) / n.astype(x.dtype), flat)
+    return Moments(n, mean, jax.tree.map(lambda x, m: total((x - m[None]) ** 2), flat, mean))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from pgjax.arguments import any_traced
+from pgjax.arguments import PyTree, any_traced
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, Tally, accumulate
 from pgjax.engine.moments import no_moments
@@ -48,6 +48,7 @@ class Program:
 class Plan:
     """What tracing a draw tells, and the programs compiled since."""
 
+    shapes: PyTree  # Of a draw.
     most_at_once: int
     closes_over_tracers: bool
     programs: dict[Hashable, Program] = dataclasses.field(default_factory=dict)
@@ -75,7 +76,7 @@ def make_plan(draws: Draws) -> tuple[Plan, Tally]:
     # A batched while_loop waits for its slowest draw, and a callback may not be batched at all.
     alone = any("callback" in name or (cpu and name == "while") for name in primitives)
     room = 2**15 if cpu else 2**25  # Elements of one array: what a cache holds, or fills a card.
-    plan = Plan(1 if alone else max(1, room // largest), any_traced(program.consts))
+    plan = Plan(shapes, 1 if alone else max(1, room // largest), any_traced(program.consts))
     return plan, Tally(no_moments(shapes), jnp.int32(NO_FAILURE))
 
 

@@ -15,11 +15,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import any_traced
+from pgjax.arguments import PyTree, any_traced
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, Tally, accumulate
 from pgjax.engine.moments import Moments
-from pgjax.engine.plan import make_plan
+from pgjax.engine.plan import Plan, make_plan
 from pgjax.failure import cause_of_failure, nan_unless
 
 _PART_BATCHES = 1024
@@ -30,13 +30,12 @@ class Runner:
 
     Attributes:
         traced: Whether this is inside `jit` or `vmap`, where results cannot be looked at.
-        empty: The tally of no draws, which has the shapes and dtypes of any other.
     """
 
     def __init__(self, draws: Draws) -> None:
         self._draws = draws
-        self._plan, self.empty = make_plan(draws)
-        self.traced = self._plan.closes_over_tracers or any_traced((draws, self.empty))
+        self._plan, self._empty = make_plan(draws)
+        self.traced = self._plan.closes_over_tracers or any_traced((draws, self._empty))
 
     def run_traced(self, count: int) -> Moments:
         """Returns the moments of draws [0, count), which are NaN if any failed."""
@@ -44,23 +43,23 @@ class Runner:
         size = width * _PART_BATCHES
 
         def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
-            empty = self.empty._replace(failure=total.failure)
+            empty = self._empty._replace(failure=total.failure)
             part = accumulate(self._draws, empty, start, jnp.minimum(start + size, count), width)
             return Tally(total.moments.merge(part.moments), part.failure), None
 
-        total, _ = jax.lax.scan(add_part, self.empty, jnp.arange(0, count, size, jnp.int32))
+        total, _ = jax.lax.scan(add_part, self._empty, jnp.arange(0, count, size, jnp.int32))
         return Moments(total.moments.n, *nan_unless(total.failure == NO_FAILURE, total.moments[1:]))
 
     def run(self, start: int, stop: int, report: Callable[[int], object]) -> Moments:
-        """Returns the float64 moments of draws [start, stop), and `report`s each few made."""
+        """Returns the moments of draws [start, stop), and `report`s each few made."""
         width = self._plan.width(stop - start)
-        program = self._plan.program(self._draws, self.empty, width)
+        program = self._plan.program(self._draws, self._empty, width)
         workers = _cores() if jax.default_backend() == "cpu" else 1
         size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
         cancelled = threading.Event()
 
         def run_part(first: int) -> Tally:
-            tally, last = self.empty, min(first + size, stop)
+            tally, last = self._empty, min(first + size, stop)
             while first < last and int(tally.failure) == NO_FAILURE and not cancelled.is_set():
                 tally, reached = program.run_slice(self._draws, tally, first, last)
                 report(reached - first)
@@ -73,11 +72,21 @@ class Runner:
         finally:
             cancelled.set()
 
+    def summary(self, moments: Moments) -> tuple[PyTree, PyTree]:
+        """Returns the mean and its standard error, each shaped like a draw."""
+        return _summary(self._plan, moments)
+
     def _moments_of(self, tally: Tally) -> Moments:
         if int(tally.failure) != NO_FAILURE:
             cause = cause_of_failure(Draws.__call__, self._draws, tally.failure)
             raise ValueError(f"Draw {tally.failure} failed. {cause or 'It is not finite.'}")
-        return tally.moments.on_host()
+        return tally.moments
+
+
+@jax.jit
+def _summary(plan: Plan, moments: Moments) -> tuple[PyTree, PyTree]:
+    flat = (moments.mean, moments.stderr())
+    return jax.tree.map(lambda x, like: x.reshape(like.shape), flat, (plan.shapes, plan.shapes))
 
 
 def _in_order(run: Callable[[int], Tally], parts: range, ahead: int) -> Iterator[Tally]:

@@ -23,16 +23,15 @@ _LATTICE = np.uint32(0x9E3778C1)
 @jax.jit
 def threefry(seed: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Threefry-2x32-20, the hash of JAX's default generator, as one loop-free expression."""
+    # The rounds call lax, which traces faster than the operators do.
     keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
     x, y = jnp.broadcast_arrays(x, y)
     x, y = x + keys[0], y + keys[1]
     for i in range(1, 6):
         for r in _ROTATIONS[(i - 1) % 2]:
             x = lax.add(x, y)
-            high, low = (
-                lax.shift_left(y, np.uint32(r)),
-                lax.shift_right_logical(y, np.uint32(32 - r)),
-            )
+            high = lax.shift_left(y, np.uint32(r))
+            low = lax.shift_right_logical(y, np.uint32(32 - r))
             y = lax.bitwise_xor(x, lax.bitwise_or(high, low))
         x, y = x + keys[i % 3], y + keys[(i + 1) % 3] + np.uint32(i)
     return x, y

@@ -26,16 +26,15 @@ def make_layout(episodes: int, horizon: int | None) -> Layout:
     group = even_share(episodes, 4096 if cpu else 2**16)
     lanes = even_share(group, 256) if cpu else group
     lanes = math.ceil(lanes / LANE_MULTIPLE) * LANE_MULTIPLE
-    brief = horizon is not None and horizon <= _TILE_STEPS
-    steps, rounds = (horizon, 1) if horizon and brief else (_TILE_STEPS, _TAPE_STEPS // _TILE_STEPS)
-    fits = horizon is not None and horizon <= _TAPE_STEPS
+    steps = min(horizon or _TILE_STEPS, _TILE_STEPS)
+    rounds = 1 if steps == horizon else _TAPE_STEPS // steps
     return Layout(
-        group,
-        lanes,
-        steps,
-        math.ceil(group / lanes) * rounds,
-        math.ceil(episodes / group),
-        fits,
+        episodes=group,
+        lanes=lanes,
+        steps=steps,
+        tiles=math.ceil(group / lanes) * rounds,
+        groups=math.ceil(episodes / group),
+        fits=horizon is not None and horizon <= rounds * steps,
         sequential=cpu,
     )
 

@@ -29,6 +29,7 @@ from pgjax.policies import (
 )
 
 Baseline = Callable[..., Any]
+_NAMED = ("leave-one-out", None)
 
 
 def reinforce(
@@ -69,9 +70,6 @@ def reinforce(
         layout=layout,
         weighting=Weighting(bool(reward_to_go), "user" if callable(baseline) else baseline),
     )
-
-
-_NAMED = ("leave-one-out", None)
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +113,7 @@ class Reinforce:
         totals = self._sample(walker, jax.random.bits(as_key(key), (2,), jnp.uint32), size)
         valid &= self._require_ended(totals)
 
-        weights = (walker.by_state(totals.sums) / self.episodes).astype(table.log_probs.dtype)
+        weights = (walker.by_state(totals.sums) * (1 / self.episodes)).astype(table.log_probs.dtype)
         (grad,) = pullback(PolicyTable(weights, jax.tree.map(jnp.zeros_like, table.probs)))
         return nan_unless(valid, (totals.returns / self.episodes, grad))
 
