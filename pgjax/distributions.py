@@ -93,7 +93,9 @@ class Categorical(_Discrete):
         return jax.random.categorical(key, self.logits)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
-        chosen = jax.nn.one_hot(jnp.asarray(value).astype(int), self.num_categories, dtype=bool)
+        value = widened(value)
+        index = jnp.where(value == jnp.floor(value), value, -1).astype(int)
+        chosen = jax.nn.one_hot(index, self.num_categories, dtype=bool)
         chosen, logits = jnp.broadcast_arrays(chosen, self.logits)
         return jnp.where(chosen.any(-1), jnp.where(chosen, logits, 0).sum(-1), -jnp.inf)
 

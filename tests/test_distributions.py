@@ -22,10 +22,11 @@ CASES = [
 
 @pytest.mark.parametrize(("ours", "reference"), CASES)
 def test_matches_scipy(ours, reference):
-    points = np.arange(-1, 4)
+    points = np.arange(-1, 4, 0.5)
     expected = reference.logpdf(points) if isinstance(ours, Normal) else reference.logpmf(points)
     np.testing.assert_allclose(ours.log_prob(points), expected, rtol=1e-5)
     np.testing.assert_allclose(jax.jit(lambda d: d.entropy())(ours), reference.entropy(), rtol=1e-5)
+    np.testing.assert_allclose(ours.log_prob(np.arange(-1, 4)), expected[::2], rtol=1e-5)
     samples = np.asarray(jax.vmap(ours.sample)(jax.random.split(KEY, 50_000)), float)
     for power in (1, 2):
         assert abs((samples**power).mean() - reference.moment(power)) < 4 * stats.sem(
