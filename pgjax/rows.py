@@ -11,9 +11,12 @@ _SHORT = 8
 
 def row_sums(x: jax.Array) -> jax.Array:
     """`x.sum(-1, keepdims=True)`."""
-    if x.shape[-1] > _SHORT:
-        return x.sum(-1, keepdims=True)
-    first, *rest = jnp.split(x, x.shape[-1], axis=-1)
+    return x.sum(-1, keepdims=True) if x.shape[-1] > _SHORT else add_slices(x, x.shape[-1])
+
+
+def add_slices(x: jax.Array, count: int) -> jax.Array:
+    """Cuts the last axis into `count` equal slices, and adds them up."""
+    first, *rest = jnp.split(x, count, axis=-1)
     return sum(rest, first)
 
 

@@ -92,10 +92,14 @@ def from_mdptoolbox(P: Any, R: Any, *, discount: float, start: Any = None) -> MD
     )
 
 
+def _holds_objects(x: Any) -> bool:
+    return isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
+
+
 def _is_stack(x: Any) -> bool:
     """Whether `x` is a sequence of matrices, going by its first entries."""
     depth = 0
-    while (isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)) and len(x):
+    while _holds_objects(x) and len(x):
         x, depth = x[0], depth + 1
     return depth + np.ndim(x) == 3
 
@@ -118,7 +122,7 @@ def _transition_matrix(transitions: Any) -> sparse.csr_array:
     """Returns the transitions as a float64 matrix [S*A, S] of our own."""
     toolbox = "For the layout [A, S, S], use pgjax.envs.from_mdptoolbox."
     if not sparse.issparse(transitions):
-        if _is_stack(transitions) and any(map(sparse.issparse, transitions)):
+        if _holds_objects(transitions) and any(map(sparse.issparse, transitions)):
             raise ValueError(f"transitions is a sequence of sparse matrices. {toolbox}")
         transitions = as_numbers("transitions", transitions)
     shape = transitions.shape

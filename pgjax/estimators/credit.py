@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from pgjax.estimators.layout import LANE_MULTIPLE
 from pgjax.estimators.rollout import Rollout, Tape, get
+from pgjax.rows import add_slices
 
 _Carry = tuple[jax.Array, jax.Array]
 _Weigh = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -100,5 +101,4 @@ def _reward_to_go(rollout: Rollout, tile: _Tile, baseline: str | None) -> _Weigh
 
 def _sum(x: jax.Array) -> jax.Array:
     """Sums over lanes. Adding slices first keeps a CPU in vector code."""
-    first, *rest = jnp.split(x, LANE_MULTIPLE, axis=-1)
-    return sum(rest, first).sum(-1)
+    return add_slices(x, LANE_MULTIPLE).sum(-1)

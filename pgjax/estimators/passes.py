@@ -5,17 +5,16 @@ and finds their returns. A second goes backward over the tape. If the episodes o
 replays the earlier stretches from the same seed, so that nothing is cut off.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from pgjax.estimators import bits
 from pgjax.estimators.credit import Weighting, credit
 from pgjax.estimators.rollout import Queue, Rollout, Tape
 from pgjax.estimators.traps import NO_TRAP, find_trap
-
-_T = TypeVar("_T")
 
 
 class Totals(NamedTuple):
@@ -108,14 +107,21 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
 
         # The first pass ends with the last stretch on the tape, so that one needs no replay.
         ends = ~last.replaying & (queue.cursor.size == 0)
-        earned, to_credit = _pick(ends, (now.earned, now.stretches), (last.earned, last.to_credit))
+        earned, to_credit = optax.tree.where(
+            ends, (now.earned, now.stretches), (last.earned, last.to_credit)
+        )
         due = ends | last.replaying
         returns = earned.minus(nothing)
         due_tape = tape._replace(length=jnp.where(due, tape.length, 0))
         sums = credit(rollout, weighting, due_tape, earned.minus(now.earned), returns)
         totals = Totals(returns.sum(), last.totals.sums + sums, queue.cursor.too_long > 0, trap)
         return _Passes(
-            _pick(ends, start, now), tape, due, earned, to_credit - due.astype(jnp.int32), totals
+            optax.tree.where(ends, start, now),
+            tape,
+            due,
+            earned,
+            to_credit - due.astype(jnp.int32),
+            totals,
         )
 
     def unfinished(last: _Passes) -> jax.Array:
@@ -146,7 +152,3 @@ def _watch_for_trap(rollout: Rollout, now: _Progress, wanted: jax.Array) -> jax.
     due = (now.stretches >= 4) & (jax.lax.population_count(now.stretches) == 1)
     due &= wanted & clock.endless & cursor.running
     return jax.lax.cond(due, search, lambda: jnp.int32(NO_TRAP))
-
-
-def _pick(condition: jax.Array, if_true: _T, if_false: _T) -> _T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -109,11 +109,8 @@ def _train(
         # A masked logit may stay at −∞, but nothing may become infinite or NaN.
         moved = jax.tree.map(lambda new, old: jnp.where(new == old, 0, new), params, now.params)
         ok &= is_finite(None, moved)
-        after = jax.tree.map(
-            lambda new, old: jnp.where(ok, new, old),
-            _Progress(params, opt_state, now.step + 1, ok),
-            now._replace(ok=ok),
-        )
+        stepped = _Progress(params, opt_state, now.step + 1, ok)
+        after = optax.tree.where(ok, stepped, now._replace(ok=ok))
         record = (value, None if monitor is None else monitor(now.params))
         return after, nan_unless(ok, jax.tree.map(as_floating, record))
 
