@@ -5,10 +5,17 @@ from pgjax.checking.check import assert_unbiased, check
 from pgjax.checking.report import Report
 from pgjax.checking.samples import check_samples
 from pgjax.distributions import Bernoulli, Categorical, Normal
+from pgjax.engine.ergodic import ergodic_mean
 from pgjax.engine.estimate import Estimate, estimate
+from pgjax.engine.means import Mean, iid_mean
 from pgjax.estimators.episodes import Episodes, sample_episodes
+from pgjax.estimators.gpomdp import gpomdp
+from pgjax.estimators.one_step.measure_valued import measure_valued
+from pgjax.estimators.one_step.pathwise import pathwise
+from pgjax.estimators.one_step.score import score_function
 from pgjax.estimators.reinforce import reinforce
 from pgjax.estimators.returns import gae, returns
+from pgjax.exact.enumeration import Expectation, exact_expectation
 from pgjax.exact.solution import Solution, solve
 from pgjax.policies import softmax_policy
 from pgjax.training.loop import Run, train
@@ -19,6 +26,8 @@ __all__ = [
     "Categorical",
     "Episodes",
     "Estimate",
+    "Expectation",
+    "Mean",
     "Normal",
     "Report",
     "Run",
@@ -27,13 +36,20 @@ __all__ = [
     "check",
     "check_samples",
     "envs",
+    "ergodic_mean",
     "estimate",
+    "exact_expectation",
     "gae",
+    "gpomdp",
+    "iid_mean",
     "make_step",
+    "measure_valued",
+    "pathwise",
     "plot",
     "reinforce",
     "returns",
     "sample_episodes",
+    "score_function",
     "softmax_policy",
     "solve",
     "train",

@@ -1,6 +1,9 @@
 """What depends on the hardware."""
 
+from collections.abc import Callable
+
 import jax
+import jax.numpy as jnp
 
 
 def on_cpu() -> bool:
@@ -14,3 +17,26 @@ def on_cpu() -> bool:
 def unroll() -> int:
     """For a scan over steps. An accelerator launches the kernels of unrolled steps all at once."""
     return 1 if on_cpu() else 20
+
+
+def room() -> int:
+    """The elements of one array of a batch: what a cache holds, or what fills a card."""
+    return 2**15 if on_cpu() else 2**25
+
+
+def power_of_two_below(count: int) -> int:
+    """The largest that is at most `count`, or else 1."""
+    return 1 << max(count.bit_length() - 1, 0)
+
+
+def in_memory(make: Callable[[], jax.Array]) -> jax.Array:
+    """Returns `make()`, computed in a kernel of its own.
+
+    XLA's CPU backend would fuse a random hash with the reshape that follows, lose its vector code,
+    and run over ten times more slowly. It fuses through a barrier, but not through a branch.
+    """
+    if not on_cpu():
+        return make()
+    unknown_to_xla = jax.lax.optimization_barrier(jnp.array(True))
+    make = jax.jit(make)  # Traced once.
+    return jax.lax.cond(unknown_to_xla, make, lambda: jnp.zeros_like(jax.eval_shape(make)))

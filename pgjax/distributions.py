@@ -1,4 +1,4 @@
-"""Distributions that a policy returns, and the adapter for those of distrax and NumPyro.
+"""Categorical, Bernoulli and Normal distributions.
 
 Leading axes are independent: `log_prob` and `entropy` give one number for each.
 """
@@ -139,31 +139,21 @@ class Normal:
     loc: Any
     scale: Any
 
-    def _broadcast(self) -> list[jax.Array]:
+    def parameters(self) -> list[jax.Array]:
+        """`loc` and `scale`, as floating arrays of the shape of a sample."""
         return jnp.broadcast_arrays(widened(self.loc), widened(self.scale))
 
     def sample(self, key: jax.Array) -> jax.Array:
-        loc, scale = self._broadcast()
+        loc, scale = self.parameters()
         return loc + scale * jax.random.normal(key, loc.shape, jnp.result_type(loc, scale))
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
-        loc, scale = self._broadcast()
+        loc, scale = self.parameters()
         z = (jnp.asarray(value) - loc) / scale
         return -0.5 * (z**2 + math.log(2 * math.pi)) - jnp.log(scale)
 
     def entropy(self) -> jax.Array:
-        return 0.5 * math.log(2 * math.pi * math.e) + jnp.log(self._broadcast()[1])
-
-
-def num_categories(distribution: Distribution) -> int | None:
-    """Returns n for a distribution that says it lies on 0, …, n − 1, and otherwise None."""
-    if getattr(distribution, "has_enumerate_support", False):  # NumPyro
-        support = distribution.support  # type: ignore[attr-defined]
-        upper = getattr(support, "upper_bound", 1)  # The boolean constraint states no bounds.
-        return upper + 1 if isinstance(upper, int) else None
-    if any(kind.__name__ == "Bernoulli" for kind in type(distribution).__mro__):  # Ours or distrax
-        return 2
-    return getattr(distribution, "num_categories", None)
+        return 0.5 * math.log(2 * math.pi * math.e) + jnp.log(self.parameters()[1])
 
 
 def given_probs(distribution: Distribution) -> jax.Array | None:
@@ -173,6 +163,14 @@ def given_probs(distribution: Distribution) -> jax.Array | None:
     """
     if not (isinstance(distribution, _Discrete) and distribution._from_probs):
         return None
+    return all_probs(distribution)
+
+
+def all_probs(distribution: _Discrete) -> jax.Array:
+    """Every category's probability, along a last axis."""
     if isinstance(distribution, Categorical):
         return distribution.probs
-    return jnp.stack([1 - distribution._given, distribution._given], -1)
+    given = distribution._given
+    if distribution._from_probs:
+        return jnp.stack([1 - given, given], -1)
+    return jax.nn.sigmoid(jnp.stack([-given, given], -1))

@@ -27,6 +27,11 @@ def nan_unless(ok: jax.Array, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.where(ok, x, jnp.nan), tree)
 
 
+def spoiled_unless(ok: jax.Array, tree: PyTree) -> PyTree:
+    """Like `nan_unless`, but as a product, so that derivatives are NaN too."""
+    return jax.tree.map(lambda x: x * jnp.where(ok, 1, jnp.nan).astype(x.dtype), tree)
+
+
 def replay(function: Callable[..., PyTree], *args: PyTree) -> tuple[str | None, PyTree]:
     """Returns the message of the first requirement that does not hold, and the result."""
     with _replaying(True):

@@ -13,7 +13,7 @@ import numpy as np
 
 from pgjax import printing
 from pgjax.arguments import PyTree
-from pgjax.checking.gradients import Layout, as_array, flatten
+from pgjax.checking.gradients import Layout, as_array, flatten, gradient_of
 from pgjax.engine.estimate import Estimate
 from pgjax.envs.classics import read_map
 from pgjax.exact.solution import Solution
@@ -150,7 +150,7 @@ def _labelled(things: Any) -> list[tuple[str | None, Any]]:
 
 
 def _exact_vector(estimate: Estimate, exact: Solution | PyTree) -> np.ndarray:
-    gradient = exact.grad if isinstance(exact, Solution) else exact
+    gradient = gradient_of(exact)
     return flatten(Layout("grad", estimate.grad).leaves("exact", gradient))
 
 

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
+from pgjax.adapter import num_categories
 from pgjax.arguments import PyTree, widened
-from pgjax.distributions import Categorical, Distribution, given_probs, num_categories
+from pgjax.derivatives import any_moves, uneven
+from pgjax.distributions import Categorical, Distribution, given_probs
 from pgjax.envs.mdp import MDP
 from pgjax.failure import require
 from pgjax.rows import row_sums
@@ -109,11 +111,8 @@ def moves_off_zero(pullback: Callable[..., PyTree], table: PolicyTable, at: jax.
     """Whether the probability of any action in the mask `at` is zero, yet changes with params."""
     if table.probs is None:
         return jnp.array(False)
-    # Unequal weights, so that changes of opposite sign do not cancel.
-    weights = 2 + jnp.sin(jnp.arange(at.size, dtype=table.probs.dtype)).reshape(at.shape)
-    weights = jnp.where(at & (table.probs == 0), weights, 0)
-    probe = PolicyTable(jnp.zeros_like(table.log_probs), weights)
-    return jnp.array([(jnp.abs(g) > 1e-6).any() for g in jax.tree.leaves(pullback(probe))]).any()
+    weights = jnp.where(at & (table.probs == 0), uneven(table.probs), 0)
+    return any_moves(pullback(PolicyTable(jnp.zeros_like(table.log_probs), weights)))
 
 
 def _check_actions(distribution: Distribution, num_actions: int) -> None:

@@ -1,8 +1,13 @@
+import os
+
 import hypothesis
 import jax
 import matplotlib
 import pytest
 
+# Compiling is most of the tests' time, and JAX 0.10 has a code generator that takes a third less.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 matplotlib.use("agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -115,3 +115,30 @@ def random_problem(seed, states=6, actions=3, discount=1.0, horizon=None, exit_w
 
 seeds = st.integers(0, 2**16)
 discounts = st.sampled_from([0.0, 0.3, 0.9, 0.99, 1.0])
+
+
+def normal(params, *args):
+    return pgjax.Normal(params[0], params[1])
+
+
+def coin(theta, *args):
+    return pgjax.Bernoulli(logits=theta)
+
+
+def identity(params, x, *args):
+    return x
+
+
+def square(params, x, *args):
+    return jnp.sum(x**2)
+
+
+def variance(sampled):
+    """That of one draw, for each entry of the gradient."""
+    return flat(sampled.grad_stderr) ** 2 * sampled.draws
+
+
+def two_states():
+    """Action 1 leaves state 0; state 1 is left a quarter of the time. Arriving in it pays 1."""
+    transitions = [[[1, 0], [0, 1]], [[0.25, 0.75]] * 2]
+    return pgjax.envs.from_arrays(transitions, [[[0, 1]] * 2] * 2, 0, average_reward=True)

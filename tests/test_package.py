@@ -54,7 +54,7 @@ def test_importing_changes_no_setting_and_starts_no_backend():
     ],
 )
 def test_imports_run_one_way(package, forbidden):
-    for path in (ROOT / "pgjax" / package).glob("*.py"):
+    for path in (ROOT / "pgjax" / package).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert not re.search(rf"pgjax(\.| import .*)({forbidden})", ast.unparse(node)), path

@@ -42,8 +42,19 @@ def test_every_form_of_one_policy_has_one_gradient(distribution):
     expected = solve(CORRIDOR, shared_policy, np.array([0, 0.8]))
     exact = solve(CORRIDOR, lambda theta, state: distribution(theta), 0.8)
     assert (exact.value, exact.grad) == pytest.approx((expected.value, expected.grad[1]), rel=1e-5)
-    sampled = sample(CORRIDOR, lambda theta, state: distribution(theta), 0.8)
-    assert_agrees(sampled, exact.value, exact.grad)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda theta, state: pgjax.Bernoulli(probs=jax.nn.sigmoid(theta)),
+        lambda theta, state: distrax.Categorical(logits=pair(theta)),
+        lambda theta, state: numpyro.Bernoulli(logits=theta),
+    ],
+)
+def test_the_sampler_takes_those_forms_too(policy):
+    exact = solve(CORRIDOR, policy, 0.8)
+    assert_agrees(sample(CORRIDOR, policy, 0.8), exact.value, exact.grad)
 
 
 @pytest.mark.parametrize("run", [solve, sample])

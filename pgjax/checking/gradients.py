@@ -8,6 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from pgjax.arguments import PyTree, named_leaves, other_structure
+from pgjax.exact.enumeration import Expectation
+from pgjax.exact.solution import Solution
+
+
+def gradient_of(exact: Solution | Expectation | PyTree) -> PyTree:
+    return exact.grad if isinstance(exact, Solution | Expectation) else exact
 
 
 def flatten(gradient: PyTree) -> np.ndarray:
@@ -28,15 +34,6 @@ def as_array(name: str, leaf: Any) -> np.ndarray:
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise ValueError(f"{name} must hold real numbers, but is {leaf!r:.60}.")
     return array
-
-
-def is_list_of_numbers(x: Any) -> bool:
-    """Whether `x` is an array that was written as lists."""
-    return (
-        isinstance(x, list | tuple)
-        and all(isinstance(item, int | float | np.number) or is_list_of_numbers(item) for item in x)
-        and len(x) > 0
-    )
 
 
 class Layout:

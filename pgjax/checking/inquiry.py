@@ -14,7 +14,7 @@ from pgjax.checking import rule, schedule
 from pgjax.checking.buckets import BUCKETS
 from pgjax.checking.diagnosis import Diagnosis, diagnose
 from pgjax.checking.evidence import Evidence
-from pgjax.checking.gradients import Layout, flatten
+from pgjax.checking.gradients import Layout, flatten, gradient_of
 from pgjax.checking.question import Question
 from pgjax.checking.report import Report, make_report
 from pgjax.checking.suspects import Suspect, suspects
@@ -59,10 +59,12 @@ class Inquiry:
                 f"The gradient has {layout.size:,} entries, but a check takes 1 to {MAX_ENTRIES:,}."
             )
         self._layout, self._solution = layout, exact if isinstance(exact, Solution) else None
-        vector = flatten(layout.leaves("exact", exact.grad if self._solution else exact))
+        vector = flatten(layout.leaves("exact", gradient_of(exact)))
         layout.require_finite("exact", vector)
         self._question = Question(vector, float(rtol), float(atol), float(alpha), up_to_scale)
         self._require_tolerance()
+        if self._solution and self._solution.mdp.average_reward:
+            self._solution = None  # The mistakes and rare outcomes that it serves are of episodes.
         self._unmet = Unmet(self._question, self._solution) if self._solution else None
 
     def at_once(self, source: Source, count: int) -> Report:

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.arguments import PyTree, as_count
+from pgjax.arguments import PyTree, as_count, is_list_of_numbers
 from pgjax.checking.buckets import BUCKETS
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
-from pgjax.checking.gradients import Layout, as_array, flatten, is_list_of_numbers
+from pgjax.checking.gradients import Layout, as_array, flatten, gradient_of
 from pgjax.checking.inquiry import Inquiry
 from pgjax.checking.report import Report
 from pgjax.exact.solution import Solution
@@ -36,7 +36,7 @@ def check_samples(
             draws. All of those are judged at once. An iterator of single draws, which may be
             endless, is read only until there is a verdict or `max_draws`.
     """
-    layout = _layout(grads, exact.grad if isinstance(exact, Solution) else exact)
+    layout = _layout(grads, gradient_of(exact))
     inquiry = Inquiry(layout, exact, rtol=rtol, atol=atol, alpha=alpha, up_to_scale=up_to_scale)
     if isinstance(grads, Iterator):
         source = _Rows(layout, lambda numbers: _read(layout, zip(numbers, grads, strict=False)))

@@ -6,12 +6,11 @@ import warnings
 from typing import Any
 
 import jax
-from scipy import special
 
 from pgjax import printing
 from pgjax.arguments import Estimator, PyTree, any_traced, as_count
 from pgjax.draws import make_draws
-from pgjax.engine.moments import Moments
+from pgjax.engine.moments import t_interval
 from pgjax.engine.runner import Runner
 
 
@@ -28,13 +27,7 @@ class Estimate:
 
     def interval(self, level: float = 0.95) -> tuple[PyTree, PyTree]:
         """Returns `(low, high)`: a Student t interval for each entry of the gradient on its own."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")
-        t = float(special.stdtrit(self.draws - 1, (1 + level) / 2))
-        return (
-            jax.tree.map(lambda g, e: g - t * e, self.grad, self.grad_stderr),
-            jax.tree.map(lambda g, e: g + t * e, self.grad, self.grad_stderr),
-        )
+        return t_interval(self.grad, self.grad_stderr, self.draws, level)
 
     def __repr__(self) -> str:
         title = f"Estimate from {self.draws:,} draws"
@@ -80,25 +73,23 @@ def estimate(
         max_draws = as_count("max_draws", max_draws, least=2)
         count = min(count, max_draws)
     runner = Runner(make_draws(estimator, key, params, args))
+    if precision is None and runner.takes_one_call(count):
+        return _estimate(runner.run_in_one_call(count), count)
     if runner.traced:
-        if precision is not None:
-            raise TypeError(
-                "precision= cannot run under jit or vmap. Pass a fixed number of draws."
-            )
-        return _estimate(runner, runner.run_traced(count), count)
+        raise TypeError("precision= cannot run under jit or vmap. Pass a fixed number of draws.")
 
     with printing.progress_bar(count) as bar:
         moments = runner.run(0, count, bar.update)
-        result = _estimate(runner, moments, count)
+        result = _estimate(runner.shaped(moments), count)
         while precision is not None and (more := _draws_to_add(result, precision, max_draws)):
             bar.total = count = result.draws + more
             moments = moments.merge(runner.run(result.draws, count, bar.update))
-            result = _estimate(runner, moments, count)
+            result = _estimate(runner.shaped(moments), count)
     return result
 
 
-def _estimate(runner: Runner, moments: Moments, draws: int) -> Estimate:
-    (value, grad), (value_stderr, grad_stderr) = runner.shaped(moments)
+def _estimate(shaped: tuple[PyTree, PyTree], draws: int) -> Estimate:
+    (value, grad), (value_stderr, grad_stderr) = shaped
     return Estimate(value, grad, value_stderr, grad_stderr, draws)
 
 

@@ -1,7 +1,6 @@
 """How an estimator's draws are batched and compiled, worked out once for each shape of input."""
 
 import dataclasses
-import functools
 import math
 import time
 from collections.abc import Callable, Hashable
@@ -10,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
+from pgjax import jaxprs
 from pgjax.arguments import PyTree, any_traced
-from pgjax.backend import on_cpu
+from pgjax.backend import on_cpu, power_of_two_below, room
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, Tally, accumulate
 from pgjax.engine.moments import no_moments
@@ -51,6 +50,7 @@ class Plan:
 
     shapes: PyTree  # Of a draw.
     most_at_once: int  # A power of two.
+    most_in_a_moment: int  # So many draws take less time than handing them to threads.
     closes_over_tracers: bool
     programs: dict[Hashable, Program] = dataclasses.field(default_factory=dict)
 
@@ -59,10 +59,15 @@ class Plan:
         steps = (count >= 4096) if on_cpu() else (count > 32) + (count >= 2**14)
         return min(self.most_at_once, 32 ** (1 + steps))
 
+    @jax.jit
+    def empty(self) -> Tally:
+        """The tally of no draws."""
+        return Tally(no_moments(self.shapes), jnp.int32(NO_FAILURE))
+
     def program(self, draws: Draws, empty: Tally, width: int) -> Program:
         """`accumulate`, compiled under this thread's JAX settings, for any thread to run."""
         shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves((draws, empty)))
-        key = (width, type(empty.summary).__name__, *shardings)
+        key = (width, jax.tree.structure(empty), *shardings)
         if key not in self.programs:
             zero = np.int32(0)
             lowered = accumulate.lower(draws, empty, zero, zero, width)
@@ -70,25 +75,19 @@ class Plan:
         return self.programs[key]
 
 
-@functools.partial(jax.jit, keep_unused=True)
-def make_plan(draws: Draws) -> tuple[Plan, Tally]:
-    """Returns the plan, and the tally of no draws. Being jitted, it is made once for each shape."""
+@jax.jit
+def make_plan(draws: Draws) -> Plan:
+    """Being jitted, it runs once for each shape of input."""
     program, shapes = jax.make_jaxpr(Draws.__call__, return_shape=True)(draws, np.int32(0))
-    largest, primitives = _survey(program.jaxpr)
-    cpu = on_cpu()
+    names = {equation.primitive.name for equation in jaxprs.nested(program.eqns)}
+    largest, calls_back = jaxprs.largest(program.eqns), bool(jaxprs.callbacks(program.jaxpr))
     # A batched while_loop waits for its slowest draw, and a callback may not be batched at all.
-    alone = any("callback" in name or (cpu and name == "while") for name in primitives)
-    room = 2**15 if cpu else 2**25  # Elements of one array: what a cache holds, or fills a card.
-    most = 1 if alone else 1 << max((room // largest).bit_length() - 1, 0)
-    plan = Plan(shapes, most, any_traced(program.consts))
-    return plan, Tally(no_moments(shapes), jnp.int32(NO_FAILURE))
-
-
-def _survey(jaxpr: core.Jaxpr) -> tuple[int, frozenset[str]]:
-    """Returns the size of the largest array that a program makes, and its primitives."""
-    shapes = [getattr(out.aval, "shape", ()) for eqn in jaxpr.eqns for out in eqn.outvars]
-    inner = [_survey(subjaxpr) for subjaxpr in core.subjaxprs(jaxpr)]
-    return (
-        max([1, *map(math.prod, shapes), *(size for size, _ in inner)]),
-        frozenset(eqn.primitive.name for eqn in jaxpr.eqns).union(*(names for _, names in inner)),
+    alone = calls_back or ("while" in names and on_cpu())
+    # Past a quarter of the cache, a wider batch saves nothing and wastes more when it is not full.
+    batch = room() // 4 if on_cpu() else room()
+    return Plan(
+        shapes,
+        most_at_once=1 if alone else power_of_two_below(batch // largest),
+        most_in_a_moment=0 if calls_back or names & {"while", "scan"} else 4 * room() // largest,
+        closes_over_tracers=any_traced(program.consts),
     )

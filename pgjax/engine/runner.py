@@ -1,4 +1,4 @@
-"""Making many draws: on every core when called eagerly, and in one loop under a transformation.
+"""Making many draws: on every core, or in one call if they are few or under a transformation.
 
 Draws are summed on the device in parts, which are short enough for single precision. Parts merge
 in order, so the result does not depend on timing.
@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax.arguments import PyTree, any_traced
 from pgjax.backend import on_cpu
@@ -21,7 +22,7 @@ from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, S, Tally, accumulate
 from pgjax.engine.moments import Moments
 from pgjax.engine.plan import Plan, make_plan
-from pgjax.failure import cause_of_failure, nan_unless
+from pgjax.failure import cause_of_failure, spoiled_unless
 
 _PART_BATCHES = 1024
 
@@ -30,29 +31,33 @@ class Runner:
     """Runs ranges of an estimator's draws.
 
     Attributes:
-        traced: Whether this is inside `jit` or `vmap`, where results cannot be looked at.
         shapes: Those of a draw, with its dtypes.
     """
 
     def __init__(self, draws: Draws) -> None:
-        self._draws = draws
-        self._plan, self._empty = make_plan(draws)
+        self._draws, self._plan = draws, make_plan(draws)
         self.shapes = self._plan.shapes
-        self.traced = self._plan.closes_over_tracers or any_traced((draws, self._empty))
 
-    def run_traced(self, count: int) -> Moments:
-        """Returns the moments of draws [0, count), which are NaN if any failed."""
+    @functools.cached_property
+    def _empty(self) -> Tally:
+        return self._plan.empty()
+
+    @property
+    def traced(self) -> bool:
+        """Whether this is inside `jit` or `vmap`, where results cannot be looked at."""
+        return self._plan.closes_over_tracers or any_traced((self._draws, self._empty))
+
+    def takes_one_call(self, count: int) -> bool:
+        return count <= self._plan.most_in_a_moment or self.traced
+
+    def run_in_one_call(self, count: int) -> tuple[PyTree, PyTree]:
+        """Returns draws [0, count) as `shaped` would. If traced, a failure makes them NaN."""
         width = self._plan.width(count)
-        size = width * _PART_BATCHES
-
-        def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
-            empty = self._empty._replace(failure=total.failure)
-            part = accumulate(self._draws, empty, start, jnp.minimum(start + size, count), width)
-            return Tally(total.summary.merge(part.summary), part.failure), None
-
-        starts = jnp.arange(0, count, size, jnp.int32)
-        (moments, failure), _ = jax.lax.scan(add_part, self._empty, starts)
-        return Moments(moments.n, *nan_unless(failure == NO_FAILURE, moments[1:]))
+        parts = math.ceil(count / (width * _PART_BATCHES))
+        result, failure = _in_one_call(self._plan, self._draws, np.int32(count), width, parts)
+        if not any_traced(failure):
+            self._require_success(failure)
+        return result
 
     def run(self, start: int, stop: int, report: Callable[[int], object]) -> Moments:
         """Returns the moments of draws [start, stop), and `report`s each few made."""
@@ -70,16 +75,21 @@ class Runner:
 
         def run_part(first: int, tally: Tally) -> Tally:
             last = min(first + size, stop)
-            while first < last and int(tally.failure) == NO_FAILURE and not cancelled.is_set():
+            while not cancelled.is_set():
                 tally, reached = program.run_slice(self._draws, tally, first, last)
                 report(reached - first)
-                first = reached
+                if (first := reached) == last or int(tally.failure) != NO_FAILURE:
+                    break
             return tally
+
+        def summary(tally: Tally) -> S:
+            self._require_success(tally.failure)
+            return tally.summary
 
         try:
             tasks = (functools.partial(run_part, i, _copy(empty)) for i in range(start, stop, size))
             parts = _in_order(tasks, workers) if on_cpu() else (task() for task in tasks)
-            return functools.reduce(lambda a, b: a.merge(b), map(self._unless_failed, parts))
+            return functools.reduce(lambda a, b: a.merge(b), map(summary, parts))
         finally:
             cancelled.set()
 
@@ -87,11 +97,32 @@ class Runner:
         """Returns the mean and its standard error, each shaped like a draw."""
         return _shaped(self._plan, moments)
 
-    def _unless_failed(self, tally: Tally) -> PyTree:
-        if int(tally.failure) != NO_FAILURE:
-            cause = cause_of_failure(Draws.__call__, self._draws, tally.failure)
-            raise ValueError(f"Draw {tally.failure} failed. {cause or 'It is not finite.'}")
-        return tally.summary
+    def _require_success(self, failure: jax.Array) -> None:
+        if np.asarray(failure) != NO_FAILURE:
+            cause = cause_of_failure(Draws.__call__, self._draws, failure)
+            raise ValueError(f"Draw {failure} failed. {cause or 'It is not finite.'}")
+
+
+@functools.partial(jax.jit, static_argnames=("width", "parts"))
+def _in_one_call(
+    plan: Plan, draws: Draws, count: jax.Array, width: int, parts: int
+) -> tuple[tuple[PyTree, PyTree], jax.Array]:
+    size = width * _PART_BATCHES
+
+    def part(start: jax.Array, failure: jax.Array) -> Tally:
+        empty = plan.empty()._replace(failure=failure)
+        return accumulate(draws, empty, start, jnp.minimum(start + size, count), width)
+
+    def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
+        summary, failure = part(start, total.failure)
+        return Tally(total.summary.merge(summary), failure), None
+
+    if parts == 1:
+        moments, failure = part(jnp.int32(0), jnp.int32(NO_FAILURE))
+    else:
+        starts = jnp.arange(parts, dtype=jnp.int32) * size
+        (moments, failure), _ = jax.lax.scan(add_part, plan.empty(), starts)
+    return spoiled_unless(failure == NO_FAILURE, _shaped(plan, moments)), failure
 
 
 @jax.jit

@@ -16,6 +16,7 @@ def from_arrays(
     discount: float = 1.0,
     terminal: Any = None,
     horizon: int | None = None,
+    average_reward: bool = False,
 ) -> MDP:
     """Makes an MDP from p(s' | s, a) and rewards.
 
@@ -28,6 +29,7 @@ def from_arrays(
         terminal: States, or a boolean mask [S]. Their rows are ignored. A state that every action
             keeps, at zero reward, is terminal too.
         horizon: The most steps in an episode.
+        average_reward: Whether J is the reward per step in the long run. No state is then terminal.
     """
     matrix = _transition_matrix(transitions)
     num_states = matrix.shape[1]
@@ -36,7 +38,15 @@ def from_arrays(
     pairs = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     paid = _rewards_of(pairs, matrix.indices, rewards, shape, mask)
     outcomes = Outcomes(pairs, matrix.indices, matrix.data, paid, np.zeros(len(pairs), bool))
-    return build_mdp(outcomes, shape, start, discount=discount, horizon=horizon, terminal=mask)
+    return build_mdp(
+        outcomes,
+        shape,
+        start,
+        discount=discount,
+        horizon=horizon,
+        terminal=mask,
+        average_reward=bool(average_reward),
+    )
 
 
 def from_outcomes(

@@ -25,6 +25,8 @@ class Outcomes(NamedTuple):
 class MDP:
     """A finite problem with the objective J = E[Σ_{t < horizon} γᵗ r_t], summed until termination.
 
+    With `average_reward`, nothing ends and J is the reward per step in the long run.
+
     Make one with the functions of `pgjax.envs`. Its tables are float64 NumPy arrays.
 
     Attributes:
@@ -41,6 +43,7 @@ class MDP:
     terminal: np.ndarray
     discount: float
     horizon: int | None
+    average_reward: bool = False
 
     def __post_init__(self) -> None:
         # Checked here so that `dataclasses.replace(mdp, discount=...)` is checked too.
@@ -50,8 +53,21 @@ class MDP:
         object.__setattr__(self, "discount", float(discount))
         if self.horizon is not None:
             object.__setattr__(self, "horizon", as_count("horizon", self.horizon))
+        if self.average_reward:
+            for name, given in (
+                ("a discount", self.discount != 1),
+                ("a horizon", self.horizon is not None),
+                ("termination", self.terminal.any() or self.outcomes.terminated.any()),
+            ):
+                if given:
+                    raise ValueError(
+                        f"average_reward=True cannot go with {name}: its J is the plain mean "
+                        "of the rewards along a run that never ends."
+                    )
 
     def __repr__(self) -> str:
+        if self.average_reward:
+            return f"MDP({self.num_states} states, {self.num_actions} actions, average reward)"
         return (
             f"MDP({self.num_states} states, {self.terminal.sum()} of them terminal, "
             f"{self.num_actions} actions, discount={self.discount}, horizon={self.horizon})"
@@ -75,6 +91,7 @@ def build_mdp(
     discount: float,
     horizon: int | None,
     terminal: np.ndarray | None = None,
+    average_reward: bool = False,
 ) -> MDP:
     """Checks and renormalises raw outcomes, whose [S, A] is `shape`, and finds terminal states."""
     num_states, num_actions = shape
@@ -86,14 +103,13 @@ def build_mdp(
     outcomes = _renormalised(outcomes, shape, terminal)
 
     states, next_states = outcomes.pairs // num_actions, outcomes.next_states.astype(np.int64)
-    active = (next_states != states) | (outcomes.rewards != 0)
+    active = (next_states != states) | (outcomes.rewards != 0) | average_reward
     terminal = np.bincount(states[active], minlength=num_states) == 0
     outcomes = outcomes._replace(
         next_states=next_states, terminated=outcomes.terminated | terminal[next_states]
     ).where(~terminal[states])
-    return MDP(
-        *shape, outcomes, _start_distribution(start, num_states), terminal, discount, horizon
-    )
+    start = _start_distribution(start, num_states)
+    return MDP(*shape, outcomes, start, terminal, discount, horizon, average_reward)
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:

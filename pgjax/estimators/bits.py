@@ -1,9 +1,7 @@
-"""Random integers, and discrete choices made with them.
+"""Discrete choices made with random integers.
 
 Integers resolve probabilities to 2⁻³¹. Float32 uniforms would resolve them only to 2⁻²³.
 """
-
-import math
 
 import jax
 import jax.numpy as jnp
@@ -16,41 +14,8 @@ from pgjax.rows import row_sums
 ONE = 2**31
 """Probability 1, in the units of a uniform and of the bounds that it is compared with."""
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_NARROW = 16
+_NARROW, _WIDE = 16, 256
 _LATTICE = np.uint32(0x9E3778C1)
-
-
-@jax.jit
-def threefry(seed: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Threefry-2x32-20, the hash of JAX's default generator, as one loop-free expression."""
-    # The rounds call lax, which traces faster than the operators do.
-    keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
-    x, y = jnp.broadcast_arrays(x, y)
-    x, y = x + keys[0], y + keys[1]
-    for i in range(1, 6):
-        for r in _ROTATIONS[(i - 1) % 2]:
-            x = lax.add(x, y)
-            high = lax.shift_left(y, np.uint32(r))
-            low = lax.shift_right_logical(y, np.uint32(32 - r))
-            y = lax.bitwise_xor(x, lax.bitwise_or(high, low))
-        x, y = x + keys[i % 3], y + keys[(i + 1) % 3] + np.uint32(i)
-    return x, y
-
-
-def random_words(seed: jax.Array, stream: jax.Array, size: int) -> jax.Array:
-    """Returns `size` words of 32 random bits, independent between streams."""
-    return threefry(seed, jnp.arange(size, dtype=jnp.uint32), stream.astype(jnp.uint32))[0]
-
-
-def random_word_pairs(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Returns words [*shape, 2] at one hash for each pair: half the cost of `random_words`.
-
-    Reshape the result only inside a later loop. XLA would fuse the two, and lose the vector code.
-    """
-    counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
-    first, second = threefry(seed, counters, stream.astype(jnp.uint32))
-    return jnp.where(np.array([True, False]), first, second)
 
 
 def uniform(words: jax.Array) -> jax.Array:
@@ -110,7 +75,16 @@ def lower_bounds(probs: jax.Array) -> jax.Array:
     The sum is taken in integers and the likeliest category absorbs its rounding, so that a rare
     category keeps its probability wherever it stands.
     """
-    masses = mass(probs / row_sums(probs))
+    probs = probs / row_sums(probs)
+    masses = mass(probs) if probs.shape[-1] <= _WIDE else _carried_masses(probs)
     missing = np.uint32(ONE) - masses.sum(-1, keepdims=True, dtype=jnp.uint32)
     masses += missing * jax.nn.one_hot(probs.argmax(-1), probs.shape[-1], dtype=jnp.uint32)
     return jnp.cumsum(masses, -1, dtype=jnp.uint32) - masses
+
+
+def _carried_masses(probs: jax.Array) -> jax.Array:
+    """Masses whose fractions carry along the row, since many roundings would add up."""
+    whole, bits = jnp.floor(probs * float(ONE)), 32 - probs.shape[-1].bit_length()
+    fractions = jnp.round((probs * float(ONE) - whole) * 2.0**bits).astype(jnp.uint32)
+    carried = jnp.cumsum(fractions, -1, dtype=jnp.uint32)
+    return whole.astype(jnp.uint32) + (carried >> bits) - ((carried - fractions) >> bits)

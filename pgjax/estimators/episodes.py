@@ -13,7 +13,8 @@ from pgjax.envs.mdp import MDP, require_mdp
 from pgjax.estimators.bits import take
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
-from pgjax.failure import nan_unless, replay
+from pgjax.failure import nan_unless, replay, spoiled_unless
+from pgjax.hashing import seed_of
 from pgjax.policies import Policy, acting_states, require_valid, tabulate
 
 
@@ -99,7 +100,7 @@ def _sample(
     valid = require_valid(policy, fixed_params, states, fixed_table)
     walker = make_walker(tables, jnp.exp(fixed_table.log_probs), None)
 
-    slots = _walk(walker, jax.random.bits(key, (2,), jnp.uint32), shape[0], min(shape[1], horizon))
+    slots = _walk(walker, seed_of(key), shape[0], min(shape[1], horizon))
     slots = jnp.pad(slots, ((0, 0), (0, shape[1] - slots.shape[1])), mode="edge")
     time = jnp.arange(shape[1], dtype=jnp.int32)[None]
     mask = walker.taken(slots) & (time < horizon)
@@ -110,8 +111,7 @@ def _sample(
     first = jnp.where(mask[:, :1], tables.pair(slots[:, :1]), stand_in)
     pairs = jnp.where(mask, tables.pair(slots), first)
     observations, actions = jnp.divmod(pairs, np.int32(tables.num_actions))
-    # A product, so that an invalid policy spoils the gradient too.
-    log_probs = take(table.log_probs.ravel(), pairs) * jnp.where(valid, 1, jnp.nan)
+    log_probs = spoiled_unless(valid, take(table.log_probs.ravel(), pairs))
     assert tables.arrivals is not None
     return Episodes(
         observations=observations,

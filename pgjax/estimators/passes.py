@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from pgjax.estimators import bits
+from pgjax import hashing
 from pgjax.estimators.credit import Weighting, credit
 from pgjax.estimators.rollout import Queue, Rollout, Tape
 from pgjax.estimators.traps import NO_TRAP, find_trap
@@ -70,7 +70,7 @@ def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
 
     def add_group(carry: tuple[jax.Array, _Sum, Totals]) -> tuple[jax.Array, _Sum, Totals]:
         done, returns, totals = carry
-        seed = jnp.stack(bits.threefry(rollout.seed, done.astype(jnp.uint32), jnp.uint32(0)))
+        seed = jnp.stack(hashing.threefry(rollout.seed, done.astype(jnp.uint32), jnp.uint32(0)))
         size = jnp.minimum(most, rollout.size - done)
         group = _run_group(rollout._replace(seed=seed, size=size), weighting)
         return (

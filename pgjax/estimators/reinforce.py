@@ -2,30 +2,28 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, as_count, as_key, as_params, as_pytree, widened
+from pgjax.arguments import PyTree, as_count, as_key, as_pytree, widened
 from pgjax.envs.mdp import MDP, require_mdp
 from pgjax.estimators.clock import Clock, make_clock
 from pgjax.estimators.credit import Weighting
 from pgjax.estimators.layout import Layout, make_layout
 from pgjax.estimators.passes import Totals, run_batch
 from pgjax.estimators.rollout import Rollout
+from pgjax.estimators.scores import scored_policy
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.traps import NO_TRAP
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import is_replaying, nan_unless, require
+from pgjax.hashing import seed_of
 from pgjax.policies import (
     Policy,
-    PolicyTable,
     acting_states,
-    moves_off_zero,
     require_in_range,
-    require_valid,
-    tabulate,
 )
 
 Baseline = Callable[..., Any]
@@ -55,6 +53,8 @@ def reinforce(
             is 2,000,000 at γ = 1 with no horizon, and otherwise 2³⁰.
     """
     mdp, episodes = require_mdp(env), as_count("episodes", episodes)
+    if mdp.average_reward:
+        raise ValueError("reinforce needs episodes, and average reward has none. Use gpomdp.")
     if not (callable(baseline) or (isinstance(baseline, str | None) and baseline in _NAMED)):
         raise ValueError(
             f"baseline must be 'leave-one-out', None or a function of the state, not {baseline!r}."
@@ -94,27 +94,20 @@ class Reinforce:
 
     @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
-        # The policy runs once for each state, not for each step, and so does its pullback.
-        params, shape = _sampled_at(as_params(params)), (len(self.states), self.tables.num_actions)
-        table, pullback = jax.vjp(lambda p: tabulate(self.policy, p, self.states, shape[1]), params)
-        valid = require_valid(self.policy, params, self.states, table)
-        valid &= require(
-            ~moves_off_zero(pullback, table, jnp.ones(shape, bool)),
-            "An action has probability 0, which changes with params. It is never sampled, so the "
-            "estimate would be biased. Keep the probabilities above 0, or use logits.",
+        probs, gradient, valid = scored_policy(
+            self.policy, params, self.states, self.tables.num_actions
         )
         baselines = None
         if self.baseline is not None:
             baselines, valid_baselines = self._baselines(self.baseline, args)
             valid &= valid_baselines
 
-        walker = make_walker(self.tables, jnp.exp(table.log_probs), baselines)
+        walker = make_walker(self.tables, probs, baselines)
         size = jnp.where(valid, jnp.int32(self.episodes), 0)
-        totals = self._sample(walker, jax.random.bits(as_key(key), (2,), jnp.uint32), size)
+        totals = self._sample(walker, seed_of(as_key(key)), size)
         valid &= self._require_ended(totals)
 
-        weights = (walker.by_state(totals.sums) * (1 / self.episodes)).astype(table.log_probs.dtype)
-        (grad,) = pullback(PolicyTable(weights, jax.tree.map(jnp.zeros_like, table.probs)))
+        grad = gradient(walker.by_state(totals.sums) * (1 / self.episodes))
         return nan_unless(valid, (totals.returns / self.episodes, grad))
 
     def _baselines(self, baseline: Baseline, args: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
@@ -154,17 +147,3 @@ class Reinforce:
             f"bias the estimate. {remedy}, or raise max_steps.",
             limit=self.clock.max_steps,
         )
-
-
-@jax.custom_jvp
-def _sampled_at(params: PyTree) -> PyTree:
-    """The identity, which refuses a derivative: JAX's would miss how the samples move."""
-    return params
-
-
-@_sampled_at.defjvp
-def _refuse_derivative(primals: Any, tangents: Any) -> NoReturn:
-    raise TypeError(
-        "A draw of reinforce cannot be differentiated, because that would ignore how the episodes "
-        "depend on params. Its second result already is the gradient."
-    )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pgjax.estimators import bits
+from pgjax import hashing
 from pgjax.estimators.clock import Clock
 from pgjax.estimators.layout import Layout, even_share
 from pgjax.estimators.walker import TableWalker
@@ -113,7 +113,7 @@ class Rollout(NamedTuple):
         )
         after = self._walk(before, noise, weights, first_row)
 
-        words = functools.partial(bits.random_words, self.seed, cursor.stream + 1, lanes)
+        words = functools.partial(hashing.random_words, self.seed, cursor.stream + 1, lanes)
         going = ~walker.ended(after.positions) & clock.survives(cursor.time, steps, words)
         allowed = clock.max_steps - cursor.time
         too_long = (allowed < steps) & (clock.max_steps < clock.horizon)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pgjax import hashing
 from pgjax.backend import unroll
 from pgjax.estimators import bits
 from pgjax.estimators.tables import Tables
@@ -23,14 +24,14 @@ class TableWalker(NamedTuple):
     baselines: jax.Array | None  # The user's, by state.
 
     def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> jax.Array:
-        return self.tables.start(bits.uniform(bits.random_words(seed, stream, count)))
+        return self.tables.start(bits.uniform(hashing.random_words(seed, stream, count)))
 
     def idle_unless(self, busy: jax.Array, positions: jax.Array) -> jax.Array:
         return jnp.where(busy, positions, self.tables.sink_slot)
 
     def noise(self, seed: jax.Array, stream: jax.Array, steps: int, lanes: int) -> jax.Array:
         """Draws the randomness of a whole tile at once: one entry for each `step`."""
-        return bits.random_word_pairs(seed, stream, (steps, lanes // 2))
+        return hashing.random_word_pairs(seed, stream, (steps, lanes // 2))
 
     def step(self, positions: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Acts once in each lane, and returns the new positions and the steps."""

@@ -69,7 +69,7 @@ def _well_posed_part(chain: Chain) -> tuple[np.ndarray, LinearSystem]:
     stuck = ~chain.leading_to(chain.exits > 0)
     if (stuck & reached).any():
         raise ValueError(
-            f"The policy never terminates from {_listed(stuck & reached)}, which the start "
+            f"The policy never terminates from {listed(stuck & reached)}, which the start "
             f"reaches, so J is undefined at discount 1. {remedy}"
         )
     # Every state that can be solved, if that goes well; otherwise those that J depends on.
@@ -81,12 +81,12 @@ def _well_posed_part(chain: Chain) -> tuple[np.ndarray, LinearSystem]:
         if not too_long.any():
             return states, system
     raise ValueError(
-        f"The policy almost never terminates from {_listed(too_long)}: episodes last over "
+        f"The policy almost never terminates from {listed(too_long)}: episodes last over "
         f"{MAX_LENGTH:g} steps, which float64 cannot solve. {remedy}"
     )
 
 
-def _listed(mask: np.ndarray) -> str:
+def listed(mask: np.ndarray) -> str:
     states = np.flatnonzero(mask)
     more = f" and {len(states) - 10:,} more" if len(states) > 10 else ""
     return f"state{'s' * (len(states) > 1)} {', '.join(map(str, states[:10]))}{more}"

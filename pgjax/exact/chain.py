@@ -56,11 +56,12 @@ class Chain:
         ahead = (self._pair_transitions @ v).reshape(self.policy.shape)
         return self._pair_rewards + self.discount * ahead
 
-    def bellman_matrix(self) -> sparse.csr_array:
+    def bellman_matrix(self, discount: float | None = None) -> sparse.csr_array:
         """I − γP. Its diagonal is summed from the ways to leave, because 1 − P(s, s) cancels."""
+        discount = self.discount if discount is None else discount
         moves = self.transitions - sparse.diags_array(self.transitions.diagonal())
-        diagonal = (1 - self.discount) + self.discount * (moves.sum(1) + self.exits)
-        return sparse.csr_array(sparse.diags_array(diagonal) - self.discount * moves)
+        diagonal = (1 - discount) + discount * (moves.sum(1) + self.exits)
+        return sparse.csr_array(sparse.diags_array(diagonal) - discount * moves)
 
     def reachable_from(self, states: np.ndarray) -> np.ndarray:
         """A mask of the states that the mask `states` can lead to, itself included."""

@@ -7,6 +7,7 @@ import numpy as np
 from pgjax import printing
 from pgjax.arguments import PyTree
 from pgjax.envs.mdp import MDP, require_mdp
+from pgjax.exact.average import average_reward
 from pgjax.exact.bellman import evaluate
 from pgjax.exact.chain import Chain
 from pgjax.exact.gradient import FixedPolicy
@@ -16,6 +17,9 @@ from pgjax.policies import Policy
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Solution:
     """A policy's exact value and gradient, as float64 NumPy arrays.
+
+    With average reward, `value` is the gain, `v` and `q` are differential values, and `visits` and
+    `distribution` are both the stationary distribution.
 
     Attributes:
         value: J.
@@ -55,10 +59,14 @@ def solve(mdp: MDP, policy: Policy, params: PyTree) -> Solution:
     """
     fixed = FixedPolicy(require_mdp(mdp), policy, params)
     chain = Chain(mdp, fixed.probs)
-    v, q, visits, advantages = evaluate(chain, mdp.horizon)
-    starts = chain.start > 0
+    if mdp.average_reward:
+        v, q, visits, advantages = average_reward(chain)
+        value = visits @ chain.rewards
+    else:
+        v, q, visits, advantages = evaluate(chain, mdp.horizon)
+        value = chain.start[chain.start > 0] @ v[chain.start > 0]
     return Solution(
-        value=chain.start[starts] @ v[starts],
+        value=value,
         grad=fixed.gradient(advantages),
         v=v,
         q=q,

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from jax.extend.random import threefry_2x32
 
+from pgjax import hashing
 from pgjax.estimators import bits
 
 SEED = jnp.array([123, 2**32 - 5], jnp.uint32)
@@ -10,12 +11,12 @@ SEED = jnp.array([123, 2**32 - 5], jnp.uint32)
 
 def test_the_hash_is_that_of_jax():
     counters = jnp.arange(200, dtype=jnp.uint32) * 40_000_001
-    ours = bits.threefry(SEED, counters[:100], counters[100:])
+    ours = hashing.threefry(SEED, counters[:100], counters[100:])
     np.testing.assert_array_equal(jnp.concatenate(ours), threefry_2x32(SEED, counters))
 
 
 def test_streams_share_no_words():
-    words = [bits.random_word_pairs(SEED, jnp.int32(stream), (20, 8)) for stream in range(4)]
+    words = [hashing.random_word_pairs(SEED, jnp.int32(stream), (20, 8)) for stream in range(4)]
     assert len(np.unique(words)) == 4 * 20 * 8 * 2
 
 

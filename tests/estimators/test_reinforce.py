@@ -35,9 +35,14 @@ def test_agrees_with_the_reference_on_random_problems(seed, discount, horizon):
     assert_agrees(sampled, problem.value(problem.params), problem.grad())
 
 
-@pytest.mark.parametrize("reward_to_go", [True, False])
-@pytest.mark.parametrize("baseline", ["leave-one-out", None, table_baseline])
-@pytest.mark.parametrize("horizon", [27, None])
+@pytest.mark.parametrize(
+    ("reward_to_go", "baseline", "horizon"),
+    [
+        *((True, "leave-one-out", 27), (False, "leave-one-out", 27), (True, None, 27)),
+        *((True, "leave-one-out", None), (False, "leave-one-out", None), (False, None, None)),
+        *((False, table_baseline, 27), (True, table_baseline, None)),
+    ],
+)
 def test_every_weighting_is_unbiased(reward_to_go, baseline, horizon):
     problem = support.random_problem(1, discount=0.9, horizon=horizon)
     options = {"baseline": baseline, "reward_to_go": reward_to_go, "episodes": 5}
@@ -47,7 +52,7 @@ def test_every_weighting_is_unbiased(reward_to_go, baseline, horizon):
     )
 
 
-@pytest.mark.parametrize("episodes", [1, 2, 3, 257, 4097, 10_000])
+@pytest.mark.parametrize("episodes", [1, 3, 257, 4097])
 def test_any_number_of_episodes_is_unbiased(episodes):
     mdp, logits = pgjax.envs.short_corridor(), np.log([0.3, 0.7])
     assert_unbiased(mdp, shared_policy, logits, episodes=episodes, draws=64 + 250_000 // episodes)

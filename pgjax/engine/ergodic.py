@@ -1,0 +1,217 @@
+"""The ergodic theorem: a time average along a Markov chain tends to its stationary mean.
+
+Chains are independent, so the spread of their averages gives a standard error that holds under
+any autocorrelation.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from pgjax.arguments import (
+    PyTree,
+    any_traced,
+    as_count,
+    as_key,
+    as_pytree,
+    is_list_of_numbers,
+    named_leaves,
+    other_structure,
+    widened,
+)
+from pgjax.engine import mixing
+from pgjax.engine.means import Mean
+from pgjax.failure import nan_unless
+from pgjax.hashing import seed_of, threefry
+
+Kernel = Callable[[jax.Array, PyTree], PyTree]
+
+_FEWEST_PARTS = 16  # Fewer chains are cut into stretches, which then stand in for chains.
+_FAULTS = (
+    "{entry} is not finite along a chain. Look for NaN in start, or a chain that diverges.",
+    "The chains disagree: their averages of {entry} run from {low:.4g} to {high:.4g}, far more "
+    "than their own fluctuation explains. The chain is not ergodic, or needs more steps to mix.",
+    "The chains have not mixed: after the warm-up, {entry} still drifts, from {early:.4g} to "
+    "{late:.4g}. Take more steps, or start nearer to the stationary distribution.",
+)
+
+
+def ergodic_mean(
+    kernel: Kernel,
+    f: Callable[[PyTree], PyTree],
+    key: jax.Array,
+    start: PyTree | Callable[[jax.Array], PyTree],
+    *,
+    steps: int,
+    chains: int = 64,
+    warmup: int | None = None,
+) -> Mean:
+    """Averages f along independent Markov chains, in memory that does not grow with `steps`.
+
+    Chains that disagree, or still drift, raise a ValueError. Under `jit` or `vmap` they make the
+    result NaN.
+
+    Args:
+        kernel: `kernel(key, x) -> x`, one step of one chain. The state is any pytree.
+        f: `f(x)`, any pytree.
+        key: The source of all randomness.
+        start: The first state of every chain, or a function of a key that draws one. Starts far
+            apart show more surely that a chain is not ergodic.
+        steps: The length of each chain, with its warm-up.
+        chains: How many run side by side.
+        warmup: How many steps to discard, by default half.
+    """
+    steps, chains = as_count("steps", steps), as_count("chains", chains)
+    warmup = as_count("warmup", steps // 2 if warmup is None else warmup, least=0)
+    stretches = -(-_FEWEST_PARTS // chains)
+    batches = stretches * mixing.BATCHES
+    if steps - warmup < batches:
+        raise ValueError(
+            f"With chains={chains}, a standard error needs {batches} steps after the warm-up, but "
+            f"steps={steps} and warmup={warmup}."
+        )
+    length = (steps - warmup) // batches
+    start = as_pytree(start) if callable(start) else jax.tree_util.Partial(_given, _state(start))
+    lengths = np.int32(steps - length * batches), np.int32(length)
+    mean, report = _run(
+        as_pytree(kernel), as_pytree(f), as_key(key), start, *lengths, chains, batches
+    )
+    if not any_traced(report):
+        _require_mixed(mean, jax.device_get(report))
+    return mean
+
+
+class _Report(NamedTuple):
+    faults: jax.Array  # [len(_FAULTS), entries]
+    means: jax.Array  # [parts, BATCHES, entries]
+
+
+class _Sum(NamedTuple):
+    """Kahan's: a plain float32 sum stops growing after millions of steps."""
+
+    total: jax.Array
+    lost: jax.Array
+
+    def add(self, x: jax.Array) -> "_Sum":
+        total = self.total + (x := x + self.lost)
+        return _Sum(total, x - (total - self.total))
+
+
+@functools.partial(jax.jit, static_argnames=("chains", "batches"))
+def _run(
+    kernel: Kernel,
+    f: Callable[[PyTree], PyTree],
+    key: jax.Array,
+    start: Callable[[jax.Array], PyTree],
+    warmup: jax.Array,
+    length: jax.Array,
+    chains: int,
+    batches: int,
+) -> tuple[Mean, _Report]:
+    seed = seed_of(key)
+
+    def keys(t: jax.Array) -> jax.Array:
+        data = threefry(seed, jnp.arange(chains, dtype=jnp.uint32), t.astype(jnp.uint32))
+        return jax.random.wrap_key_data(jnp.stack(data, 1), impl="threefry2x32")
+
+    def step(t: jax.Array, x: PyTree) -> PyTree:
+        return jax.vmap(lambda key, x: _state(kernel(key, x)))(keys(t), x)
+
+    def observe(x: PyTree) -> jax.Array:
+        return jax.vmap(lambda x: ravel_pytree(jax.tree.map(widened, f(x)))[0])(x)
+
+    # Chains set off at random times, or those of a periodic kernel would share one phase and error.
+    delays = jax.vmap(lambda key: jax.random.randint(key, (), 0, warmup // 4 + 1, jnp.int32))(
+        keys(jnp.int32(-2))
+    )
+
+    def warm(t: jax.Array, x: PyTree) -> PyTree:
+        choose = jax.vmap(lambda go, *pair: jax.tree.map(functools.partial(jnp.where, go), *pair))
+        return choose(t >= delays, step(t, x), x)
+
+    def batch(x: PyTree, first: jax.Array) -> tuple[PyTree, jax.Array]:
+        def add(t: jax.Array, carry: tuple[PyTree, _Sum]) -> tuple[PyTree, _Sum]:
+            return (x := step(t, carry[0])), carry[1].add(observe(x))
+
+        zero = jnp.zeros_like(at_start)
+        x, added = jax.lax.fori_loop(first, first + length, add, (x, _Sum(zero, zero)))
+        return x, added.total / length.astype(zero.dtype)
+
+    x = _like_later_states(jax.vmap(lambda key: _state(start(key)))(keys(jnp.int32(-1))), step)
+    at_start = observe(x)
+    firsts = warmup + length * jnp.arange(batches, dtype=jnp.int32)
+    means = jax.lax.scan(batch, jax.lax.fori_loop(jnp.int32(0), warmup, warm, x), firsts)[1]
+    means = means.swapaxes(0, 1).reshape(-1, mixing.BATCHES, means.shape[-1])
+    unravel = ravel_pytree(jax.tree.map(widened, f(jax.tree.map(lambda x: x[0], x))))[1]
+    return _summary(means, at_start, unravel)
+
+
+def _summary(
+    means: jax.Array, at_start: jax.Array, unravel: Callable[[jax.Array], PyTree]
+) -> tuple[Mean, _Report]:
+    centred = means - means[:1, :1]
+    value = means[0, 0] + centred.mean((0, 1))
+    stderr = centred.mean(1).std(0, ddof=1) / len(means) ** 0.5
+    # Differences below the rounding of the mean, or of the way that it has come, mean nothing.
+    distance = jnp.nan_to_num(jnp.abs(at_start).max(0), posinf=0)
+    floor = jnp.finfo(means.dtype).eps * (4 * jnp.abs(value) + distance)
+    tests = [
+        ~jnp.isfinite(value),
+        mixing.disagreement(centred, floor),
+        mixing.drift(centred, floor),
+    ]
+    faults = jnp.stack(tests)
+    value, stderr = map(unravel, nan_unless(~faults.any(), (value, stderr)))
+    return Mean(value, stderr, len(means)), _Report(faults, means)
+
+
+def _require_mixed(mean: Mean, report: _Report) -> None:
+    if len(found := np.argwhere(report.faults)):
+        fault, entry = found[0]
+        names = [
+            f"{name}{list(index) or ''}"
+            for name, leaf in named_leaves("f(x)", mean.value).items()
+            for index in np.ndindex(leaf.shape)
+        ]
+        means = report.means[..., entry]
+        by_chain, (early, *_, late) = means.mean(1), means.mean(0)
+        raise ValueError(
+            _FAULTS[fault].format(
+                entry=names[entry], low=by_chain.min(), high=by_chain.max(), early=early, late=late
+            )
+        )
+
+
+def _given(start: PyTree, key: jax.Array) -> PyTree:
+    return start
+
+
+def _state(x: Any) -> PyTree:
+    """A list of numbers is a vector."""
+    as_vector = isinstance(x, list) and (
+        is_list_of_numbers(x) or all(getattr(item, "shape", None) == () for item in x)
+    )
+    return jnp.asarray(x) if as_vector else jax.tree.map(jnp.asarray, x)
+
+
+def _like_later_states(x: PyTree, step: Callable[[jax.Array, PyTree], PyTree]) -> PyTree:
+    """Gives a start such as 0 the dtypes that the kernel returns."""
+    for _ in range(2):  # One leaf may pass its dtype on to another.
+        later = jax.eval_shape(step, jnp.int32(0), x)
+        if jax.tree.structure(later) != jax.tree.structure(x):  # type: ignore[operator]
+            raise other_structure("kernel(key, x)", later, "start", x)
+        for (name, a), b in zip(
+            named_leaves("start", x).items(), jax.tree.leaves(later), strict=True
+        ):
+            if a.shape != b.shape:
+                raise ValueError(
+                    f"{name} has shape {a.shape[1:]}, but the kernel returns {b.shape[1:]}. "
+                    "Both are the state of one chain."
+                )
+        x = jax.tree.map(lambda a, b: a.astype(b.dtype), x, later)
+    return x

@@ -1,0 +1,23 @@
+"""Means that leave out a lane, and so can be subtracted from it without bias."""
+
+import jax
+import jax.numpy as jnp
+
+
+def mean(x: jax.Array) -> jax.Array:
+    """Along axis 0. XLA's CPU backend is twenty times slower on [n, 1] than on [n]."""
+    return x.squeeze().mean(0).reshape(x.shape[1:]) if len(x) > 1 else x[0]
+
+
+def centred_mean(x: jax.Array) -> jax.Array:
+    """The mean, measured from the first entry, so that a large constant costs no digits."""
+    first = jax.lax.stop_gradient(x[:1])
+    return first[0] + mean(x - first)
+
+
+def others_mean(lanes: jax.Array) -> jax.Array:
+    """For each lane along axis 0, the mean of all the others. A single lane gets zero."""
+    if len(lanes) == 1:
+        return jnp.zeros_like(lanes)
+    centre = centred_mean(lanes)[None]
+    return centre + (centre - lanes) / (len(lanes) - 1)

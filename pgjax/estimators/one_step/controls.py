@@ -1,0 +1,148 @@
+"""Control variates: f − β h has the mean of f, if h has mean zero and β is independent of it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import adapter
+from pgjax.arguments import PyTree, as_pytree, widened
+from pgjax.distributions import Bernoulli, Normal
+from pgjax.estimators.leave_one_out import centred_mean
+from pgjax.integrand import Function, Integrand
+
+Deviation: TypeAlias = Callable[[PyTree], jax.Array]
+"""h for samples along axis 0, as [samples, rows]."""
+
+_FEWEST_TO_FIT = 8
+
+
+def as_function(given: Any) -> Function:
+    """A function of `(params, *args)`, given one or given its constant value."""
+    if callable(given):
+        return as_pytree(given)
+    return jax.tree_util.Partial(_constant, widened(given))
+
+
+def _constant(value: jax.Array, *_: Any) -> jax.Array:
+    return value
+
+
+def row_values(name: str, function: Function, integrand: Integrand, *, scalar: bool) -> jax.Array:
+    """Evaluates a function of `(params, *args)` that has the shape of f, or may be a `scalar`."""
+    value = widened(function(integrand.params, *integrand.args))
+    if value.shape != integrand.rows and not (scalar and value.shape == ()):
+        raise ValueError(f"{name} has shape {value.shape}, but f returns shape {integrand.rows}.")
+    return value.reshape(1, -1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class KnownMean:
+    """The user's function of a sample, and its mean."""
+
+    function: Function
+    mean: Function
+
+    def deviation(self, integrand: Integrand, fixed: Integrand) -> Deviation:
+        control = self._beside(integrand)
+        mean = row_values("The control's mean", self.mean, integrand, scalar=False)
+        return lambda x: control.over(x) - mean
+
+    def require_own_rows(self, fixed: Integrand, key: jax.Array) -> jax.Array:
+        return self._beside(fixed).require_own_rows(key)
+
+    def _beside(self, f: Integrand) -> Integrand:
+        control = Integrand(self.function, f.q, f.params, f.args, "the control")
+        if control.rows != f.rows:
+            raise ValueError(f"The control has shape {control.rows}, but f returns shape {f.rows}.")
+        return control
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Delta:
+    """The delta method: f's Taylor expansion to second order, about the mean of x."""
+
+    def deviation(self, integrand: Integrand, fixed: Integrand) -> Deviation:
+        mean, variance = _moments(integrand)
+        centre = jax.lax.stop_gradient(mean)
+
+        def along(step: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """f's first and second derivatives in one direction, with no Hessian matrix."""
+            return jax.jvp(lambda x: jax.jvp(fixed, (x,), (step,))[1], (centre,), (step,))
+
+        def taylor(x: jax.Array) -> jax.Array:
+            slope, curvature = along(x.astype(centre.dtype) - centre)
+            return slope + curvature / 2
+
+        def curvature(variable: jax.Array) -> jax.Array:
+            return along(jnp.zeros_like(variances).at[:, variable].set(1).reshape(mean.shape))[1]
+
+        variances = integrand.by_row(variance.astype(mean.dtype))
+        diagonal = fixed.map(curvature, variances.shape[1]).T
+        expected = taylor(mean) + (diagonal * variances).sum(-1) / 2
+        return lambda x: jax.vmap(taylor)(x) - expected[None]
+
+    def require_own_rows(self, fixed: Integrand, key: jax.Array) -> jax.Array:
+        return jnp.array(True)
+
+
+Control: TypeAlias = KnownMean | Delta
+
+
+def as_control(control: Any) -> Control | None:
+    if control is None:
+        return None
+    if isinstance(control, str) and control == "delta":
+        return Delta()
+    if isinstance(control, tuple | list) and len(control) == 2 and callable(control[0]):
+        return KnownMean(as_pytree(control[0]), as_function(control[1]))
+    raise ValueError(f"control must be 'delta', a pair (function, mean) or None, not {control!r}.")
+
+
+def _moments(integrand: Integrand) -> tuple[jax.Array, jax.Array]:
+    """The mean and the variance of each variable, which must be independent of the others."""
+    own = integrand.native and integrand.native.distribution
+    if isinstance(own, Normal):
+        loc, scale = own.parameters()
+        return loc, scale**2
+    if isinstance(own, Bernoulli):
+        return own.probs, own.probs * (1 - own.probs)
+    base = adapter.unwrapped(integrand.q)
+    refusal = TypeError(
+        "The delta method needs independent scalar variables with a known mean and variance, "
+        f"which {type(base).__name__} does not give. Pass control=(function, mean)."
+    )
+    if own or getattr(base, "event_shape", None) != ():
+        raise refusal
+    try:  # Methods in distrax, and properties in NumPyro.
+        mean, variance = (x() if callable(x) else x for x in (base.mean, base.variance))
+    except (AttributeError, NotImplementedError):
+        raise refusal from None
+    shape = integrand.example.shape
+    return jnp.broadcast_to(widened(mean), shape), jnp.broadcast_to(variance, shape)
+
+
+def regression(values: jax.Array, deviations: jax.Array) -> jax.Array:
+    """For each half of the lanes, cov(f, h) and var(h): [2, 2, rows]."""
+
+    def of(f: jax.Array, h: jax.Array) -> jax.Array:
+        f, h = f.reshape(-1, f.shape[-1]), h.reshape(-1, f.shape[-1])
+        covariance = ((f - centred_mean(f)[None]) * h).mean(0)
+        # h has mean zero, so a half that has missed its rare values is seen to be too narrow.
+        return jnp.stack([covariance, jnp.maximum(h.var(0), (h**2).mean(0) / 2)])
+
+    half = len(values) // 2
+    if half * values.shape[1] < _FEWEST_TO_FIT:
+        return jnp.ones((2, 2, values.shape[-1]), values.dtype)
+    return jnp.stack([of(values[:half], deviations[:half]), of(values[half:], deviations[half:])])
+
+
+def coefficients(regression: jax.Array, lanes: int) -> jax.Array:
+    """β for each lane, [lanes, 1, rows], fitted on the other half."""
+    covariance, variance = regression[:, 0], regression[:, 1]
+    fitted = covariance / jnp.where(variance > 0, variance, 1)
+    return jnp.where(jnp.arange(lanes)[:, None] < lanes // 2, fitted[1:], fitted[:1])[:, None]

@@ -1,0 +1,71 @@
+"""The pathwise derivative: with x = g(params, noise), ∇ E[f] = E[∇ f(params, g(params, noise))]."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import adapter
+from pgjax.estimators.leave_one_out import centred_mean
+from pgjax.estimators.one_step.chunks import Surrogate, Terms
+from pgjax.estimators.one_step.controls import Control, Delta, as_control
+from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
+from pgjax.estimators.one_step.noise import Chunks, Noise
+from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
+from pgjax.estimators.one_step.sources import moving_samples
+from pgjax.integrand import Function, Integrand
+
+
+def pathwise(
+    f: Function,
+    distribution: Function,
+    *,
+    samples: int = 1024,
+    control: Any = None,
+    sampling: Sampling = "independent",
+) -> OneStep:
+    """Makes an unbiased estimator `(key, params, *args) -> (E f, ∇ E f)` by reparameterisation.
+
+    The distribution must be continuous, and f must be continuous and differentiable in x. The
+    arguments are those of `score_function`.
+    """
+    return make_one_step(Pathwise(as_control(control)), f, distribution, samples, sampling)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pathwise:
+    name: ClassVar[str] = "pathwise"
+    control: Control | None
+
+    @property
+    def crosses_lanes(self) -> bool:
+        return self.control is not None
+
+    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
+        name, parts = type(fixed.q).__name__, list(adapter.parts(fixed.q))
+        real = all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(fixed.example))
+        if not real or any(map(adapter.is_discrete, parts)):
+            raise TypeError(
+                f"pathwise needs samples that move smoothly with params, but {name} makes a "
+                "discrete choice. Use score_function or measure_valued."
+            )
+        if not all(getattr(part, "has_rsample", True) for part in parts):
+            raise TypeError(
+                f"NumPyro does not reparameterise {name} in full, so pathwise would be biased. "
+                "Use score_function."
+            )
+        return fixed.require_own_rows(key) if isinstance(self.control, Delta) else jnp.array(True)
+
+    def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
+        source = moving_samples(integrand)
+        deviation = self.control.deviation(integrand, fixed) if self.control else None
+
+        def of(noise: Noise, memory: Memory) -> tuple[Terms, Memory]:
+            x = source(noise)
+            reduced, memory = reduce(integrand.over(x), deviation and deviation(x), noise, memory)
+            return Terms(centred_mean(reduced.values).sum()), memory
+
+        error = "f jumps as x moves, and a pathwise derivative misses that. Use score_function."
+        return Surrogate(of, no_memory(chunks, integrand.num_rows), error)

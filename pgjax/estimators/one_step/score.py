@@ -1,0 +1,91 @@
+"""The score function: ∇ E[f] = E[(f − b) ∇ log q(x) + ∇f], for any b that is independent of x."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import adapter
+from pgjax.estimators.leave_one_out import centred_mean, mean
+from pgjax.estimators.one_step.chunks import Surrogate, Terms
+from pgjax.estimators.one_step.controls import Control, as_control, as_function, row_values
+from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
+from pgjax.estimators.one_step.noise import Chunks, Noise
+from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
+from pgjax.estimators.one_step.sources import fixed_samples
+from pgjax.estimators.one_step.support import require_fixed_support
+from pgjax.integrand import Function, Integrand
+
+
+def score_function(
+    f: Function,
+    distribution: Function,
+    *,
+    samples: int = 1024,
+    baseline: Any = "leave-one-out",
+    control: Any = None,
+    sampling: Sampling = "independent",
+) -> OneStep:
+    """Makes an unbiased estimator `(key, params, *args) -> (E f, ∇ E f)` by likelihood ratios.
+
+    Args:
+        f: `f(params, x, *args)` for one sample. It need not be differentiable in x. It returns a
+            scalar, or one value for each row of the distribution's leading axes; the objective is
+            then their sum, and each is credited to its own row alone.
+        distribution: `distribution(params, *args)`: one of pgjax, distrax or NumPyro.
+        samples: How many one draw averages. Any number is unbiased.
+        baseline: "leave-one-out" subtracts the mean of the other samples, and None nothing. A
+            number, or a function `baseline(params, *args)`, should be close to the mean of f.
+        control: A control variate: "delta" for f's Taylor expansion, or a pair `(g, mean)` of a
+            function like f and its exact mean, a number or `mean(params, *args)`.
+        sampling: "independent", "antithetic", or "sobol" for randomised quasi-Monte Carlo.
+    """
+    leave_one_out = isinstance(baseline, str)
+    if leave_one_out and baseline != "leave-one-out":
+        raise ValueError(
+            f"baseline must be 'leave-one-out', None, a number or a function, not {baseline!r}."
+        )
+    given = None if leave_one_out else as_function(0 if baseline is None else baseline)
+    return make_one_step(Score(given, as_control(control)), f, distribution, samples, sampling)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Score:
+    name: ClassVar[str] = "score_function"
+    baseline: Function | None  # None stands for leave-one-out.
+    control: Control | None
+
+    @property
+    def crosses_lanes(self) -> bool:
+        return self.baseline is None or self.control is not None
+
+    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
+        valid = require_fixed_support(distribution, fixed.params) & fixed.require_own_rows(key)
+        return valid & self.control.require_own_rows(fixed, key) if self.control else valid
+
+    def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
+        source = fixed_samples(integrand, fixed)
+        deviation = self.control.deviation(integrand, fixed) if self.control else None
+        given = self.baseline and row_values("The baseline", self.baseline, fixed, scalar=True)
+
+        def of(noise: Noise, memory: Memory) -> tuple[Terms, Memory]:
+            x, log_prob = source(noise)
+            reduced, memory = reduce(integrand.over(x), deviation and deviation(x), noise, memory)
+            baseline = reduced.others if given is None else jax.lax.stop_gradient(given)
+            scored = (_likelihood_ratio(log_prob) - 1) * (reduced.values - baseline)
+            return Terms(centred_mean(reduced.values).sum(), mean(scored).sum()), memory
+
+        continuous = not adapter.is_discrete(adapter.unwrapped(integrand.q))
+        error = "f jumps at a place that moves with params, and its direct gradient misses that."
+        return Surrogate(of, no_memory(chunks, integrand.num_rows), error if continuous else None)
+
+
+def _likelihood_ratio(log_prob: jax.Array) -> jax.Array:
+    """q(x; params) over its value where x was drawn: 1, with the right derivatives of every order.
+
+    The usual surrogate f · log q has only the first. A `custom_jvp` would save computing log q, but
+    JAX 0.10 drops such a rule from a loop that it has differentiated once.
+    """
+    return jnp.exp(log_prob - jax.lax.stop_gradient(log_prob))

@@ -1,0 +1,132 @@
+"""The two functions behind E[f(params, x)], x ~ distribution(params), held to their contract."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import adapter, jaxprs
+from pgjax.arguments import PyTree, widened
+from pgjax.backend import room
+from pgjax.distributions import Normal, all_probs
+from pgjax.failure import require
+
+Function = Callable[..., Any]
+
+
+class Integrand:
+    """A function and a distribution, at given params and args.
+
+    Attributes:
+        q: The distribution.
+        native: The same as one of pgjax's own, if it is.
+        example: The shape and dtype of a sample.
+        rows: The shape of the function's value: () or some leading axes of `q`.
+        size: The largest array that one sample leads to.
+    """
+
+    def __init__(
+        self, f: Function, q: Any, params: PyTree, args: tuple[Any, ...], name: str = "f"
+    ) -> None:
+        if not (hasattr(q, "sample") and hasattr(q, "log_prob")):
+            raise TypeError(
+                "distribution(params) must return one distribution, such as pgjax.Normal or any of "
+                f"distrax or NumPyro, not {type(q).__name__}. distrax.Joint combines several."
+            )
+        self.q, self.params, self.args, self.name = q, params, args, name
+        self.native = adapter.native(q)
+        self.example = jax.eval_shape(lambda: adapter.sample(q, jax.random.key(0)))
+        program, result = jax.make_jaxpr(lambda x: f(params, x, *args), return_shape=True)(
+            self.example
+        )
+        self._f, self.rows = f, self._checked_shape(result)
+        sizes = [math.prod(x.shape) for x in jax.tree.leaves(self.example)]
+        self.size = max(jaxprs.largest(jaxprs.after_inputs(program.jaxpr)), *sizes)
+        self._callbacks = jaxprs.callbacks(program.jaxpr)
+
+    def __call__(self, x: PyTree) -> jax.Array:
+        """The function's value at one sample, with one entry for each row."""
+        return widened(self._f(self.params, x, *self.args)).reshape(self.num_rows)
+
+    @property
+    def num_rows(self) -> int:
+        return math.prod(self.rows)
+
+    @functools.cached_property
+    def _batches(self) -> bool:
+        """False for a callback that has not said how to."""
+        return all(call.params.get("vmap_method", True) for call in self._callbacks)
+
+    def over(self, samples: PyTree) -> jax.Array:
+        """The values [samples, rows]."""
+        return jax.vmap(self)(samples) if self._batches else jax.lax.map(self, samples)
+
+    def map(self, function: Function, count: int, *, samples: int = 1) -> PyTree:
+        """Stacks `function(i)` for i < count, where each call evaluates so many samples."""
+        batch = min(room() // (samples * self.size), count) if self._batches else 1
+        if batch <= 1:
+            return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
+        # Whole batches, since a remainder would compile the function a second time.
+        indices = jnp.minimum(jnp.arange(-(-count // batch) * batch, dtype=jnp.int32), count - 1)
+        return jax.tree.map(lambda y: y[:count], jax.lax.map(function, indices, batch_size=batch))
+
+    def by_row(self, x: jax.Array, *, trailing: int = 0) -> jax.Array:
+        """Reshapes an array with one entry for each variable, to [rows, variables, ...]."""
+        return x.reshape(self.num_rows, -1, *x.shape[x.ndim - trailing :])
+
+    def require_valid(self) -> jax.Array:
+        """Requires parameters that define a distribution, where they can be read."""
+        if self.native is None:
+            return jnp.array(True)
+        if isinstance(own := self.native.distribution, Normal):
+            scale = own.parameters()[1]
+            return require(
+                (scale > 0).all(),
+                "A Normal's scale must be positive, but is {scale}. Try the exponential of a log.",
+                scale=scale.min(),
+            )
+        return require(
+            (all_probs(own) >= 0).all(),
+            "A probability is negative, above 1 or NaN. Look for NaN or +inf in params, or a "
+            "variable whose every category is masked.",
+        )
+
+    def require_own_rows(self, key: jax.Array) -> jax.Array:
+        """Requires that a row's value stays the same when some other rows are drawn again."""
+        if self.num_rows == 1 or self._callbacks:  # A simulator may have noise of its own.
+            return jnp.array(True)
+        keys = jax.random.split(key, 3)
+        pair = jax.vmap(lambda key: adapter.sample(self.q, key))(keys[:2])
+        kept = jax.random.bernoulli(keys[2], shape=self.rows)
+
+        def mixed(x: jax.Array) -> jax.Array:
+            mask = jnp.expand_dims(kept, range(kept.ndim, x.ndim - 1))
+            return jnp.stack([x[0], jnp.where(mask, x[0], x[1])])
+
+        before, after = jax.lax.map(self, jax.tree.map(mixed, pair))  # One program rounds alike.
+        change = jnp.abs(after - before)
+        crossed = kept.ravel() & (change > 1e-3 * change.max() + 1e-6 * jnp.abs(before))
+        return require(
+            ~crossed.any(),
+            f"Entry {{row}} of {self.name} depends on the samples of other rows, so crediting it "
+            "to its own row would bias the gradient. Return the sum over the rows.",
+            row=crossed.argmax(),
+        )
+
+    def _checked_shape(self, result: PyTree) -> tuple[int, ...]:
+        if not isinstance(result, jax.ShapeDtypeStruct):
+            raise TypeError(f"{self.name} must return one array, not {type(result).__name__}.")
+        if not result.shape:
+            return ()
+        batch = adapter.batch_shape(self.q, self.example)
+        if result.shape != batch[: result.ndim] or not result.size:
+            choices = " or ".join(str(batch[:rank]) for rank in range(len(batch) + 1))
+            raise ValueError(
+                f"{self.name} returned shape {result.shape} for one sample, but must return "
+                f"{choices}: a scalar, or one value for each index of the distribution's leading "
+                "independent axes."
+            )
+        return result.shape
