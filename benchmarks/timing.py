@@ -4,6 +4,7 @@ import concurrent.futures
 import multiprocessing
 import os
 import platform
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -30,3 +31,12 @@ def machine() -> str:
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, "
         f"Python {platform.python_version()}, JAX {jax.__version__}"
     )
+
+
+def ms(seconds: float) -> str:
+    return f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f} ms"
+
+
+def first_and_warm(function: Callable[[], Any], runs: int = 5) -> tuple[float, float]:
+    """The seconds of a first call, and the median of `runs` later ones."""
+    return timed(function)[0], statistics.median(timed(function)[0] for _ in range(runs))

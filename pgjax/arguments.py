@@ -17,6 +17,8 @@ MAX_COUNT = 2**30
 
 def as_count(name: str, value: Any, *, least: int = 1) -> int:
     """Returns a whole number, such as `64` or `1e4`, as an int."""
+    if type(value) is int and least <= value <= MAX_COUNT:
+        return value
     number = np.asarray(value)
     if number.ndim or number.dtype.kind not in "iuf" or number != np.floor(number):
         raise ValueError(f"{name} must be a whole number, not {value!r}.")

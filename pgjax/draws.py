@@ -33,6 +33,8 @@ class Draws(NamedTuple):
 def make_draws(estimator: Estimator, key: Any, params: PyTree, args: Any) -> Draws:
     """Host arrays are copied now: once, and at the precision that the caller's thread has set."""
     draws = Draws(as_pytree(estimator), as_key(key), as_params(params), as_args(args))
+    if all(isinstance(x, jax.Array) for x in jax.tree.leaves(draws)):
+        return draws
     return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), draws)
 
 

@@ -61,8 +61,17 @@ class Integrand:
         return all(call.params.get("vmap_method", True) for call in self._callbacks)
 
     def over(self, samples: PyTree) -> jax.Array:
-        """The values [samples, rows]."""
-        return jax.vmap(self)(samples) if self._batches else jax.lax.map(self, samples)
+        """The values at samples along axis 0, as `by_sample` shapes them."""
+        values = jax.vmap(self)(samples) if self._batches else jax.lax.map(self, samples)
+        return self.by_sample(values)
+
+    def by_sample(self, x: jax.Array) -> jax.Array:
+        """Reshapes to [samples, rows], or for one row to [samples], which a CPU sums far faster."""
+        return x.reshape(len(x), *self.row_axis)
+
+    @property
+    def row_axis(self) -> tuple[int, ...]:
+        return (self.num_rows,) if self.num_rows > 1 else ()
 
     def map(self, function: Function, count: int, *, samples: int = 1) -> PyTree:
         """Stacks `function(i)` for i < count, where each call evaluates so many samples."""

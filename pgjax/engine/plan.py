@@ -66,8 +66,9 @@ class Plan:
 
     def program(self, draws: Draws, empty: Tally, width: int) -> Program:
         """`accumulate`, compiled under this thread's JAX settings, for any thread to run."""
-        shardings = (getattr(x, "sharding", None) for x in jax.tree.leaves((draws, empty)))
-        key = (width, jax.tree.structure(empty), *shardings)
+        arrays = jax.tree.leaves(draws._replace(key=None))  # A key's sharding is slow to read.
+        places = (frozenset(draws.key.devices()), *(x.sharding for x in arrays))
+        key = (width, jax.tree.structure(empty), *places)
         if key not in self.programs:
             zero = np.int32(0)
             lowered = accumulate.lower(draws, empty, zero, zero, width)

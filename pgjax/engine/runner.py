@@ -55,7 +55,7 @@ class Runner:
         width = self._plan.width(count)
         parts = math.ceil(count / (width * _PART_BATCHES))
         result, failure = _in_one_call(self._plan, self._draws, np.int32(count), width, parts)
-        if not any_traced(failure):
+        if not isinstance(failure, jax.core.Tracer):
             self._require_success(failure)
         return result
 
@@ -140,11 +140,15 @@ def _copy(tally: Tally) -> Tally:
 def _in_order(tasks: Iterator[Callable[[], Tally]], ahead: int) -> Iterator[Tally]:
     """Runs tasks on threads. Unlike the executor's `map`, it holds only a few at a time."""
     pending: collections.deque[Future[Tally]] = collections.deque()
-    for task in tasks:
+    task = next(tasks)
+    for following in tasks:
         pending.append(_pool().submit(task))
         if len(pending) > ahead:
             yield pending.popleft().result()
+        task = following
+    last = task()  # On this thread, which is already awake.
     yield from (future.result() for future in pending)
+    yield last
 
 
 def _cores() -> int:

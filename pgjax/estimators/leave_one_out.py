@@ -4,15 +4,10 @@ import jax
 import jax.numpy as jnp
 
 
-def mean(x: jax.Array) -> jax.Array:
-    """Along axis 0. XLA's CPU backend is twenty times slower on [n, 1] than on [n]."""
-    return x.squeeze().mean(0).reshape(x.shape[1:]) if len(x) > 1 else x[0]
-
-
 def centred_mean(x: jax.Array) -> jax.Array:
     """The mean, measured from the first entry, so that a large constant costs no digits."""
     first = jax.lax.stop_gradient(x[:1])
-    return first[0] + mean(x - first)
+    return first[0] + (x - first).mean(0) if len(x) > 1 else x[0]
 
 
 def others_mean(lanes: jax.Array) -> jax.Array:

@@ -35,7 +35,7 @@ def row_values(name: str, function: Function, integrand: Integrand, *, scalar: b
     value = widened(function(integrand.params, *integrand.args))
     if value.shape != integrand.rows and not (scalar and value.shape == ()):
         raise ValueError(f"{name} has shape {value.shape}, but f returns shape {integrand.rows}.")
-    return value.reshape(1, -1)
+    return integrand.by_sample(jnp.broadcast_to(value, integrand.rows)[None])
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +84,7 @@ class Delta:
         variances = integrand.by_row(variance.astype(mean.dtype))
         diagonal = fixed.map(curvature, variances.shape[1]).T
         expected = taylor(mean) + (diagonal * variances).sum(-1) / 2
-        return lambda x: jax.vmap(taylor)(x) - expected[None]
+        return lambda x: fixed.by_sample(jax.vmap(taylor)(x)) - fixed.by_sample(expected[None])
 
     def require_own_rows(self, fixed: Integrand, key: jax.Array) -> jax.Array:
         return jnp.array(True)
@@ -130,19 +130,20 @@ def regression(values: jax.Array, deviations: jax.Array) -> jax.Array:
     """For each half of the lanes, cov(f, h) and var(h): [2, 2, rows]."""
 
     def of(f: jax.Array, h: jax.Array) -> jax.Array:
-        f, h = f.reshape(-1, f.shape[-1]), h.reshape(-1, f.shape[-1])
+        f, h = jax.lax.collapse(f, 0, 2), jax.lax.collapse(h, 0, 2)
         covariance = ((f - centred_mean(f)[None]) * h).mean(0)
         # h has mean zero, so a half that has missed its rare values is seen to be too narrow.
         return jnp.stack([covariance, jnp.maximum(h.var(0), (h**2).mean(0) / 2)])
 
     half = len(values) // 2
     if half * values.shape[1] < _FEWEST_TO_FIT:
-        return jnp.ones((2, 2, values.shape[-1]), values.dtype)
+        return jnp.ones((2, 2, *values.shape[2:]), values.dtype)
     return jnp.stack([of(values[:half], deviations[:half]), of(values[half:], deviations[half:])])
 
 
 def coefficients(regression: jax.Array, lanes: int) -> jax.Array:
-    """β for each lane, [lanes, 1, rows], fitted on the other half."""
+    """β for each lane, [lanes, rows], fitted on the other half."""
     covariance, variance = regression[:, 0], regression[:, 1]
     fitted = covariance / jnp.where(variance > 0, variance, 1)
-    return jnp.where(jnp.arange(lanes)[:, None] < lanes // 2, fitted[1:], fitted[:1])[:, None]
+    halves = (fitted[1:], lanes // 2), (fitted[:1], lanes - lanes // 2)
+    return jnp.concatenate([jnp.repeat(beta, count, 0) for beta, count in halves])

@@ -86,7 +86,7 @@ class MeasureValued:
                 def change(others: jax.Array) -> jax.Array:
                     y = x.at[..., variable].set(others.astype(x.dtype))
                     changed = fixed.over(decode(y.reshape(-1, *family.shape)))
-                    return changed - jax.lax.stop_gradient(values)
+                    return (changed - jax.lax.stop_gradient(values)).reshape(others.shape)
 
                 return contrast(variable, parameter, change).mean(0)
 

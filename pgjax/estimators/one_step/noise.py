@@ -75,8 +75,7 @@ class Independent(Noise):
         return self._by_lane(self._pairs(size), size)
 
     def normals(self, size: int, dtype: Any) -> jax.Array:
-        first, second = self._pairs(size).reshape(2, -1)
-        return self._by_lane(box_muller(first, second, dtype), size)
+        return self._by_lane(box_muller(self._pairs(size), dtype), size)
 
     def keys(self) -> jax.Array:
         return jax.random.wrap_key_data(self.words(2), impl="threefry2x32")

@@ -68,4 +68,4 @@ class Pathwise:
             return Terms(centred_mean(reduced.values).sum()), memory
 
         error = "f jumps as x moves, and a pathwise derivative misses that. Use score_function."
-        return Surrogate(of, no_memory(chunks, integrand.num_rows), error)
+        return Surrogate(of, no_memory(chunks, integrand.row_axis), error)

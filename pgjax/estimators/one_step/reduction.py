@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pgjax.estimators.leave_one_out import centred_mean, mean, others_mean
+from pgjax.estimators.leave_one_out import centred_mean, others_mean
 from pgjax.estimators.one_step.chunks import running_mean
 from pgjax.estimators.one_step.controls import coefficients, regression
 from pgjax.estimators.one_step.noise import Chunks, Noise
@@ -14,7 +14,7 @@ from pgjax.estimators.one_step.noise import Chunks, Noise
 class Memory(NamedTuple):
     """Means over the chunks so far."""
 
-    values: jax.Array  # [lanes, 1, rows]
+    values: jax.Array  # [lanes, rows]
     deviations: jax.Array  # Likewise.
     regression: jax.Array
 
@@ -24,30 +24,31 @@ class Reduced(NamedTuple):
     others: jax.Array  # The same for the other lanes, on average. It has no derivative.
 
 
-def no_memory(chunks: Chunks, rows: int) -> Memory:
-    lanes = jnp.zeros((chunks.lanes, 1, rows))
-    return Memory(lanes, lanes, jnp.zeros((2, 2, rows)))
+def no_memory(chunks: Chunks, row_axis: tuple[int, ...]) -> Memory:
+    lanes = jnp.zeros((chunks.lanes, *row_axis))
+    return Memory(lanes, lanes, jnp.zeros((2, 2, *row_axis)))
 
 
 def reduce(
     values: jax.Array, deviations: jax.Array | None, noise: Noise, memory: Memory
 ) -> tuple[Reduced, Memory]:
     """Subtracts a control variate, if there is one, and finds the leave-one-out baseline."""
-    _, lanes, members = noise.chunks
+    number, lanes, members = noise.chunks
 
     def by_lane(x: jax.Array) -> jax.Array:
-        return jax.lax.stop_gradient(x).reshape(lanes, members, -1).astype(memory.values.dtype)
+        x = jax.lax.stop_gradient(x).astype(memory.values.dtype)
+        return x.reshape(lanes, members, *x.shape[1:])
 
     def by_sample(x: jax.Array) -> jax.Array:
-        return jnp.repeat(x, members, 1).reshape(values.shape).astype(values.dtype)
+        return jnp.repeat(x, members, 0).astype(values.dtype)
 
-    latest = memory._replace(values=jax.vmap(centred_mean)(by_lane(values))[:, None])
+    latest = memory._replace(values=jax.vmap(centred_mean)(by_lane(values)))
     if deviations is not None:
         latest = latest._replace(
-            deviations=jax.vmap(mean)(by_lane(deviations))[:, None],
+            deviations=by_lane(deviations).mean(1),
             regression=regression(by_lane(values), by_lane(deviations)),
         )
-    memory = running_mean(memory, latest, noise.index)
+    memory = running_mean(memory, latest, noise.index) if number > 1 else latest
     others = by_sample(others_mean(memory.values))
     if deviations is None:
         return Reduced(values, others), memory

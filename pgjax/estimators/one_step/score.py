@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from pgjax import adapter
-from pgjax.estimators.leave_one_out import centred_mean, mean
+from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate, Terms
 from pgjax.estimators.one_step.controls import Control, as_control, as_function, row_values
 from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
@@ -75,11 +75,11 @@ class Score:
             reduced, memory = reduce(integrand.over(x), deviation and deviation(x), noise, memory)
             baseline = reduced.others if given is None else jax.lax.stop_gradient(given)
             scored = (_likelihood_ratio(log_prob) - 1) * (reduced.values - baseline)
-            return Terms(centred_mean(reduced.values).sum(), mean(scored).sum()), memory
+            return Terms(centred_mean(reduced.values).sum(), scored.mean(0).sum()), memory
 
         continuous = not adapter.is_discrete(adapter.unwrapped(integrand.q))
         error = "f jumps at a place that moves with params, and its direct gradient misses that."
-        return Surrogate(of, no_memory(chunks, integrand.num_rows), error if continuous else None)
+        return Surrogate(of, no_memory(chunks, integrand.row_axis), error if continuous else None)
 
 
 def _likelihood_ratio(log_prob: jax.Array) -> jax.Array:

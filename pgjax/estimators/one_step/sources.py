@@ -41,7 +41,8 @@ def fixed_samples(integrand: Integrand, fixed: Integrand) -> Source:
 
     def source(noise: Noise) -> Samples:
         x = choose(noise)
-        return Samples(decode(x.reshape(-1, *shape).astype(int)), log_prob(x).sum(-1))
+        log_probs = integrand.by_sample(log_prob(x).sum(-1))
+        return Samples(decode(x.reshape(-1, *shape).astype(int)), log_probs)
 
     return source
 
@@ -98,7 +99,7 @@ def _normal(integrand: Integrand, own: Normal) -> Source:
     at_loc, at_scale = jax.lax.stop_gradient((loc, scale))
     shift, ratio = (at_loc - loc) / scale, at_scale / scale  # (x − loc) / scale = shift + ratio z
     a, b = (integrand.by_row(x) for x in (-shift * ratio, -(ratio**2) / 2))
-    c = integrand.by_row(-(shift**2) / 2 - jnp.log(scale)).sum(-1)[None]
+    c = integrand.by_sample(integrand.by_row(-(shift**2) / 2 - jnp.log(scale)).sum(-1)[None])
 
     def source(noise: Noise) -> Samples:
         z = standard_normals(noise, loc, scale)
@@ -115,7 +116,7 @@ def _dot(samples: jax.Array, weights: jax.Array) -> jax.Array:
         precision = (
             None if on_cpu() else "highest"
         )  # A CPU keeps all digits, and is slower if asked.
-        return jnp.dot(samples[:, 0], weights[0], precision=precision)[:, None]
+        return jnp.dot(samples[:, 0], weights[0], precision=precision)
     return (samples * weights[None]).sum(-1)
 
 
@@ -123,7 +124,7 @@ def _foreign(integrand: Integrand, fixed: Integrand) -> Source:
     def source(noise: Noise) -> Samples:
         x = jax.lax.stop_gradient(_sample(fixed.q, noise))
         log_prob = jax.vmap(lambda x: integrand.by_row(integrand.q.log_prob(x)).sum(-1))(x)
-        return Samples(x, log_prob)
+        return Samples(x, integrand.by_sample(log_prob))
 
     return source
 

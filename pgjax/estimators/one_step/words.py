@@ -27,7 +27,7 @@ def normal_quantiles(words: jax.Array, dtype: Any) -> jax.Array:
     return math.sqrt(2) * jax.lax.erf_inv(centred * 2.0 ** (1 - bits))
 
 
-def box_muller(first: jax.Array, second: jax.Array, dtype: Any) -> jax.Array:
+def box_muller(words: jax.Array, dtype: Any) -> jax.Array:
     """Two standard normals for each two words, at a third of the cost of their quantiles.
 
     The angle lies within π/4 of zero, where short series are exact to rounding. The lowest bit of
@@ -35,6 +35,7 @@ def box_muller(first: jax.Array, second: jax.Array, dtype: Any) -> jax.Array:
     """
 
     def make() -> jax.Array:
+        first, second = words.reshape(2, -1)
         angle = (second | 1).astype(jnp.int32).astype(dtype) * (math.pi / 4 * 2.0**-31)
         radius = rayleigh(first, dtype)
         along = jnp.where(first & 1 == 1, radius, -radius) * _series(angle, 0)
