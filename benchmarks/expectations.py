@@ -4,7 +4,6 @@ The handwritten code is jitted, takes as many samples or steps, and gives no sta
 """
 
 import functools
-import resource
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 
 import pgjax
 from benchmarks.one_step import cost, gaussian
-from benchmarks.timing import first_and_warm, fresh_processes, machine, ms
+from benchmarks.timing import first_and_warm, fresh_processes, machine, ms, peak_memory
 
 Pair = tuple[Callable[[jax.Array], Any], Callable[[jax.Array], Any]]
 DRAWS = 8
@@ -114,7 +113,8 @@ def ergodic_mean(steps: int, chains: int) -> Pair:
         return 0.9 * x + jax.random.normal(key)
 
     def chain(key: jax.Array) -> jax.Array:
-        path = jax.lax.scan(lambda x, k: (kernel(k, x),) * 2, 0.0, jax.random.split(key, steps))[1]
+        keys = jax.random.split(key, steps)
+        path = jax.lax.scan(lambda x, key: (kernel(key, x),) * 2, jnp.zeros(()), keys)[1]
         return jnp.square(path[steps // 2 :]).mean()
 
     def square(x: jax.Array) -> jax.Array:
@@ -138,7 +138,8 @@ def gpomdp(states: int, steps: int = 1000, beta: float = 0.9) -> Pair:
             return jax.random.categorical(second, log_p[state, action]), (state, action)
 
         pairs = jax.lax.scan(step, jnp.int32(0), jax.random.split(key, steps))[1]
-        returns = jax.lax.scan(lambda g, r: (r + beta * g,) * 2, 0.0, paid[pairs], reverse=True)[1]
+        end = jnp.zeros(())
+        returns = jax.lax.scan(lambda g, r: (r + beta * g,) * 2, end, paid[pairs], reverse=True)[1]
         return jnp.mean(returns * jax.nn.log_softmax(logits)[pairs])
 
     def loss(logits: jax.Array, key: jax.Array) -> jax.Array:
@@ -178,11 +179,11 @@ CASES: dict[str, Callable[[], Pair]] = {
 def row(name: str) -> str:
     ours, theirs = (functools.partial(f, jax.random.key(0)) for f in CASES[name]())
     first, warm = first_and_warm(ours)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_memory()
     their_first, their_warm = first_and_warm(theirs)
     return (
         f"| {name} | {ms(warm)} ({first:.1f} s) | {ms(their_warm)} ({their_first:.1f} s) "
-        f"| {their_warm / warm:.1f}× | {peak:,.0f} MiB |"
+        f"| {their_warm / warm:.1f}× | {peak} |"
     )
 
 

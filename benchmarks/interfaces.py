@@ -1,8 +1,5 @@
 """Times each public function on small and large problems, each in a process of its own."""
 
-import resource
-import statistics
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +8,7 @@ import numpy as np
 import optax
 
 import pgjax
-from benchmarks.timing import fresh_processes, machine, timed
+from benchmarks.timing import first_and_warm, fresh_processes, machine, peak_memory, timed
 
 
 def open_grid(size: int, **objective: Any) -> pgjax.envs.MDP:
@@ -46,10 +43,9 @@ def measure(name: str) -> str:
     ]
     cells = [name, f"{build * 1e3:,.0f} ms"]
     for call in calls:
-        first, *warm = (timed(call)[0] for _ in range(6))
-        cells.append(f"{statistics.median(warm) * 1e3:,.1f} ms ({first:.1f} s)")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    cells.append(f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MiB")
+        first, warm = first_and_warm(call)
+        cells.append(f"{warm * 1e3:,.1f} ms ({first:.1f} s)")
+    cells.append(peak_memory())
     return f"| {' | '.join(cells)} |"
 
 

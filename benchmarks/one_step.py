@@ -80,7 +80,7 @@ def race(dimensions: int, runs: int) -> tuple[str, bool]:
     """Returns a row of the table, and whether all is well."""
     params = (jnp.linspace(-0.5, 0.5, dimensions), jnp.linspace(-1, 0, dimensions))
     exact = np.concatenate([2 * (params[0] - 1), 2 * jnp.exp(2 * params[1])])
-    contenders = {
+    contenders: dict[str, Contender] = {
         "pgjax": ours(),
         "jitted": jax.jit(ours()),
         "surrogate": peers.surrogate(cost, TOTAL),

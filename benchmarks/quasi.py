@@ -1,7 +1,7 @@
 """Times Sobol points against independent samples, to 0.1% error on a smooth 10-dimensional cost.
 
-Both go through `estimate(precision=0.001)`, and are checked against the closed form. The exit status
-is 1 if an answer is wrong or the target is missed.
+Both go through `estimate(precision=0.001)`, and are checked against the closed form. The exit
+status is 1 if an answer is wrong or the target is missed.
 """
 
 import sys

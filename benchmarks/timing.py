@@ -4,7 +4,9 @@ import concurrent.futures
 import multiprocessing
 import os
 import platform
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -40,3 +42,9 @@ def ms(seconds: float) -> str:
 def first_and_warm(function: Callable[[], Any], runs: int = 5) -> tuple[float, float]:
     """The seconds of a first call, and the median of `runs` later ones."""
     return timed(function)[0], statistics.median(timed(function)[0] for _ in range(runs))
+
+
+def peak_memory() -> str:
+    """That of the whole process, so far."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MiB"

@@ -39,9 +39,16 @@ class Integrand:
         self.q, self.params, self.args, self.name = q, params, args, name
         self.native = adapter.native(q)
         self.example = jax.eval_shape(lambda: adapter.sample(q, jax.random.key(0)))
-        program, result = jax.make_jaxpr(lambda x: f(params, x, *args), return_shape=True)(
-            self.example
-        )
+        try:
+            program, result = jax.make_jaxpr(lambda x: f(params, x, *args), return_shape=True)(
+                self.example
+            )
+        except TypeError as error:
+            error.add_note(
+                f"{name} is traced as {name}(params, x, *args), for one sample. Code that is not "
+                "JAX goes inside jax.pure_callback."
+            )
+            raise
         self._f, self.rows = f, self._checked_shape(result)
         sizes = [math.prod(x.shape) for x in jax.tree.leaves(self.example)]
         self.size = max(jaxprs.largest(jaxprs.after_inputs(program.jaxpr)), *sizes)
@@ -49,7 +56,10 @@ class Integrand:
 
     def __call__(self, x: PyTree) -> jax.Array:
         """The function's value at one sample, with one entry for each row."""
-        return widened(self._f(self.params, x, *self.args)).reshape(self.num_rows)
+        return self.at(self.params, x)
+
+    def at(self, params: PyTree, x: PyTree) -> jax.Array:
+        return widened(self._f(params, x, *self.args)).reshape(self.num_rows)
 
     @property
     def num_rows(self) -> int:

@@ -31,3 +31,8 @@ def after_inputs(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 def callbacks(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
     return [equation for equation in nested(jaxpr.eqns) if "callback" in equation.primitive.name]
+
+
+def holds_half_precision(jaxpr: core.Jaxpr) -> bool:
+    outputs = (out for equation in nested(jaxpr.eqns) for out in equation.outvars)
+    return any(str(getattr(out.aval, "dtype", "")).endswith("float16") for out in outputs)

@@ -66,7 +66,8 @@ class Plan:
 
     def program(self, draws: Draws, empty: Tally, width: int) -> Program:
         """`accumulate`, compiled under this thread's JAX settings, for any thread to run."""
-        arrays = jax.tree.leaves(draws._replace(key=None))  # A key's sharding is slow to read.
+        arrays = jax.tree.leaves((draws.estimator, draws.params, draws.args))
+        # A key's sharding is slow to read.
         places = (frozenset(draws.key.devices()), *(x.sharding for x in arrays))
         key = (width, jax.tree.structure(empty), *places)
         if key not in self.programs:

@@ -17,24 +17,19 @@ from pgjax.estimators.one_step.jumps import Change, Dependence, follow
 from pgjax.estimators.one_step.noise import Chunks, Noise
 
 
-class Terms(NamedTuple):
-    mean: jax.Array  # Of f over a chunk.
-    correction: jax.Array | float = 0.0  # Zero, with the part of the gradient that `mean` lacks.
-
-
 class Surrogate(NamedTuple):
     """A function of a chunk's noise whose mean has the value and the gradient of the objective.
 
     Attributes:
-        of: `(noise, memory) -> (terms, memory)`. It closes over all that depends on params.
+        of: `(noise, memory) -> (value, memory)`. It closes over all that depends on params.
         memory: What earlier chunks hand on, at its start.
-        if_it_jumps: The error for a value that jumps, or None if the samples are discrete.
-        twice: Whether its second derivatives are right too.
+        continuous: Whether the samples are, so that a kink adds to the second derivative.
+        twice: Whether its second derivatives are otherwise right.
     """
 
-    of: Callable[[Noise, PyTree], tuple[Terms, PyTree]]
+    of: Callable[[Noise, PyTree], tuple[jax.Array, PyTree]]
     memory: PyTree
-    if_it_jumps: str | None
+    continuous: bool = True
     twice: bool = True
 
 
@@ -46,16 +41,14 @@ def running_mean(old: PyTree, new: PyTree, index: jax.Array) -> PyTree:
 def mean_over_chunks(
     surrogate: Surrogate, sampling: type[Noise], seed: jax.Array, chunks: Chunks
 ) -> jax.Array:
-    def whole(seed: jax.Array, index: jax.Array, memory: PyTree) -> tuple[jax.Array, PyTree]:
-        terms, memory = surrogate.of(sampling(seed, index, chunks), memory)
-        return terms.mean + terms.correction, (terms.mean, memory)
-
     first = (seed, jnp.int32(0), surrogate.memory)
-    chunk, shared = jax.closure_convert(whole, *first)
+    chunk, shared = jax.closure_convert(
+        lambda seed, index, memory: surrogate.of(sampling(seed, index, chunks), memory), *first
+    )
 
     def average(step: Callable[..., tuple[PyTree, PyTree]], shapes: PyTree) -> PyTree:
         def add(index: jax.Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-            result, (_, memory) = step(seed, jnp.int32(index), carry[1])
+            result, memory = step(seed, jnp.int32(index), carry[1])
             return running_mean(carry[0], result, index), memory
 
         if chunks.number == 1:
@@ -72,11 +65,11 @@ def mean_over_chunks(
 
         @jax.jit  # Traced once, both to be read and to be run.
         def step(moving: dict[int, jax.Array], *inputs: PyTree) -> tuple[PyTree, PyTree]:
-            (value, rest), grads = jax.value_and_grad(
+            (value, memory), grads = jax.value_and_grad(
                 lambda moving: chunk(*inputs, *(dict(enumerate(shared)) | moving).values()),
                 has_aux=True,
             )(moving)
-            return (value, grads), rest
+            return (value, grads), memory
 
         program, (shapes, _) = jax.make_jaxpr(step, return_shape=True)(moving, *first)
         result = average(lambda *x: step(moving, *x), shapes)
@@ -89,18 +82,13 @@ def mean_over_chunks(
 
 
 def _guarded(result: tuple[jax.Array, PyTree], jaxpr: Any, surrogate: Surrogate) -> PyTree:
-    """Refuses a value that surely jumps, and the derivative of a gradient that may."""
-    count, random = len(result[1]), surrogate.if_it_jumps is not None
+    """Refuses the derivative of a value and a gradient, unless that would be unbiased."""
+    count = len(result[1])
     inputs = [Dependence(change=Change.SMOOTH)] * count
-    inputs += [Dependence(random)] * (len(jaxpr.invars) - count)
-    *outputs, mean = follow(jaxpr, inputs)[: 2 + count]
-    if mean.change.surely_jumps:
-        raise ValueError(
-            f"{surrogate.if_it_jumps} If it is never reached, wrap it in jax.lax.stop_gradient."
-        )
+    inputs += [Dependence(surrogate.continuous)] * (len(jaxpr.invars) - count)
     if not surrogate.twice:
         cause = "its samples would stay behind as params move. Use score_function or pathwise."
-    elif any(x.change.may_jump for x in outputs):
+    elif any(x.change.may_jump for x in follow(jaxpr, inputs)[: 1 + count]):
         cause = (
             "f or the density has a kink, such as abs, relu or where, at a place that depends on "
             "both params and the sample, and JAX would miss its curvature. Use a smooth function, "

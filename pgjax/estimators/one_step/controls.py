@@ -47,14 +47,11 @@ class KnownMean:
     mean: Function
 
     def deviation(self, integrand: Integrand, fixed: Integrand) -> Deviation:
-        control = self._beside(integrand)
+        control = self.beside(integrand)
         mean = row_values("The control's mean", self.mean, integrand, scalar=False)
         return lambda x: control.over(x) - mean
 
-    def require_own_rows(self, fixed: Integrand, key: jax.Array) -> jax.Array:
-        return self._beside(fixed).require_own_rows(key)
-
-    def _beside(self, f: Integrand) -> Integrand:
+    def beside(self, f: Integrand) -> Integrand:
         control = Integrand(self.function, f.q, f.params, f.args, "the control")
         if control.rows != f.rows:
             raise ValueError(f"The control has shape {control.rows}, but f returns shape {f.rows}.")
@@ -86,9 +83,6 @@ class Delta:
         expected = taylor(mean) + (diagonal * variances).sum(-1) / 2
         return lambda x: fixed.by_sample(jax.vmap(taylor)(x)) - fixed.by_sample(expected[None])
 
-    def require_own_rows(self, fixed: Integrand, key: jax.Array) -> jax.Array:
-        return jnp.array(True)
-
 
 Control: TypeAlias = KnownMean | Delta
 
@@ -101,6 +95,11 @@ def as_control(control: Any) -> Control | None:
     if isinstance(control, tuple | list) and len(control) == 2 and callable(control[0]):
         return KnownMean(as_pytree(control[0]), as_function(control[1]))
     raise ValueError(f"control must be 'delta', a pair (function, mean) or None, not {control!r}.")
+
+
+def with_control(f: Integrand, control: Control | None) -> list[Integrand]:
+    """The user's functions, which are all held to the same rules."""
+    return [f, control.beside(f)] if isinstance(control, KnownMean) else [f]
 
 
 def _moments(integrand: Integrand) -> tuple[jax.Array, jax.Array]:

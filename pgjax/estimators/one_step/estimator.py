@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from pgjax.arguments import PyTree, as_count, as_key, as_params, as_pytree
 from pgjax.backend import room
 from pgjax.estimators.one_step.chunks import Surrogate, mean_over_chunks
+from pgjax.estimators.one_step.continuity import require_continuous
+from pgjax.estimators.one_step.controls import Control, with_control
 from pgjax.estimators.one_step.noise import SAMPLINGS, Chunks
 from pgjax.failure import require, spoiled_unless
 from pgjax.hashing import seed_of
@@ -29,7 +31,14 @@ class Method(Protocol):
     def crosses_lanes(self) -> bool:
         """Whether a lane needs others beside it, for a baseline or a coefficient."""
 
-    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
+    @property
+    def moves_samples(self) -> bool:
+        """Whether the gradient passes through x."""
+
+    @property
+    def control(self) -> Control | None: ...
+
+    def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
         """Refuses a problem for which the method is biased. `distribution` takes params alone."""
 
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
@@ -54,9 +63,7 @@ class OneStep:
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
         key, params, sampling = as_key(key), as_params(params), SAMPLINGS[self.sampling]
         fixed = self._at(*jax.lax.stop_gradient((params, args)))
-        valid = fixed.require_valid() & self.method.require(
-            lambda params: self.distribution(params, *fixed.args), fixed, jax.random.fold_in(key, 1)
-        )
+        valid = self._require(fixed, jax.random.fold_in(key, 1))
         chunks = sampling.divide(self.samples, _chunk_size(fixed), self.method.crosses_lanes)
 
         def objective(params: PyTree) -> jax.Array:
@@ -78,6 +85,17 @@ class OneStep:
             "for NaN in params and args, an overflow, or parameters outside their range.",
         )
         return spoiled_unless(valid, (value, grad))
+
+    def _require(self, fixed: Integrand, key: jax.Array) -> jax.Array:
+        def distribution(params: PyTree) -> Any:
+            return self.distribution(params, *fixed.args)
+
+        valid = fixed.require_valid() & self.method.require(fixed, distribution, key)
+        for function in with_control(fixed, self.method.control):
+            valid &= require_continuous(
+                distribution, function, key, self.samples, moving=self.method.moves_samples
+            )
+        return valid
 
     def _at(self, params: PyTree, args: tuple[Any, ...]) -> Integrand:
         return Integrand(self.f, self.distribution(params, *args), params, args)

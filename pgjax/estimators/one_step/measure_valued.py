@@ -21,7 +21,7 @@ import jax.numpy as jnp
 
 from pgjax.distributions import Bernoulli, Categorical, Normal, given_probs
 from pgjax.estimators.leave_one_out import centred_mean
-from pgjax.estimators.one_step.chunks import Surrogate, Terms
+from pgjax.estimators.one_step.chunks import Surrogate
 from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.sources import chooser
@@ -59,9 +59,11 @@ def measure_valued(
 @dataclasses.dataclass(frozen=True)
 class MeasureValued:
     name: ClassVar[str] = "measure_valued"
+    moves_samples: ClassVar[bool] = False
     crosses_lanes: ClassVar[bool] = False
+    control: ClassVar[None] = None
 
-    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
+    def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
         if fixed.native is None:
             raise TypeError(
                 "measure_valued takes independent Normal, Bernoulli or Categorical variables, not "
@@ -76,7 +78,7 @@ class MeasureValued:
         _, variables, parameters = family.parameters.shape
         moves = family.parameters - jax.lax.stop_gradient(family.parameters)
 
-        def of(noise: Noise, memory: None) -> tuple[Terms, None]:
+        def of(noise: Noise, memory: None) -> tuple[jax.Array, None]:
             x, contrast = family.sample(noise)
             values = integrand.over(decode(x.reshape(-1, *family.shape)))
 
@@ -93,10 +95,9 @@ class MeasureValued:
             slopes = fixed.map(difference, variables * parameters, samples=len(noise))
             slopes = jnp.where(family.counts, slopes.T.reshape(moves.shape), 0)
             correction = (jax.lax.stop_gradient(slopes) * moves).sum()
-            return Terms(centred_mean(values).sum(), correction), memory
+            return centred_mean(values).sum() + correction, memory
 
-        error = "f jumps at a place that moves with params, and its direct gradient misses that."
-        return Surrogate(of, None, error if isinstance(own, Normal) else None, twice=False)
+        return Surrogate(of, None, twice=False)
 
 
 def _family(integrand: Integrand, own: Normal | Bernoulli | Categorical) -> Family:

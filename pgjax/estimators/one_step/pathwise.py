@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from pgjax import adapter
 from pgjax.estimators.leave_one_out import centred_mean
-from pgjax.estimators.one_step.chunks import Surrogate, Terms
+from pgjax.estimators.one_step.chunks import Surrogate
 from pgjax.estimators.one_step.controls import Control, Delta, as_control
 from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
@@ -37,13 +37,14 @@ def pathwise(
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pathwise:
     name: ClassVar[str] = "pathwise"
+    moves_samples: ClassVar[bool] = True
     control: Control | None
 
     @property
     def crosses_lanes(self) -> bool:
         return self.control is not None
 
-    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
+    def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
         name, parts = type(fixed.q).__name__, list(adapter.parts(fixed.q))
         real = all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(fixed.example))
         if not real or any(map(adapter.is_discrete, parts)):
@@ -62,10 +63,9 @@ class Pathwise:
         source = moving_samples(integrand)
         deviation = self.control.deviation(integrand, fixed) if self.control else None
 
-        def of(noise: Noise, memory: Memory) -> tuple[Terms, Memory]:
+        def of(noise: Noise, memory: Memory) -> tuple[jax.Array, Memory]:
             x = source(noise)
             reduced, memory = reduce(integrand.over(x), deviation and deviation(x), noise, memory)
-            return Terms(centred_mean(reduced.values).sum()), memory
+            return centred_mean(reduced.values).sum(), memory
 
-        error = "f jumps as x moves, and a pathwise derivative misses that. Use score_function."
-        return Surrogate(of, no_memory(chunks, integrand.row_axis), error)
+        return Surrogate(of, no_memory(chunks, integrand.row_axis))

@@ -8,8 +8,14 @@ import jax.numpy as jnp
 
 from pgjax import adapter
 from pgjax.estimators.leave_one_out import centred_mean
-from pgjax.estimators.one_step.chunks import Surrogate, Terms
-from pgjax.estimators.one_step.controls import Control, as_control, as_function, row_values
+from pgjax.estimators.one_step.chunks import Surrogate
+from pgjax.estimators.one_step.controls import (
+    Control,
+    as_control,
+    as_function,
+    row_values,
+    with_control,
+)
 from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
@@ -54,6 +60,7 @@ def score_function(
 @dataclasses.dataclass(frozen=True, eq=False)
 class Score:
     name: ClassVar[str] = "score_function"
+    moves_samples: ClassVar[bool] = False
     baseline: Function | None  # None stands for leave-one-out.
     control: Control | None
 
@@ -61,25 +68,26 @@ class Score:
     def crosses_lanes(self) -> bool:
         return self.baseline is None or self.control is not None
 
-    def require(self, distribution: Function, fixed: Integrand, key: jax.Array) -> jax.Array:
-        valid = require_fixed_support(distribution, fixed.params) & fixed.require_own_rows(key)
-        return valid & self.control.require_own_rows(fixed, key) if self.control else valid
+    def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
+        valid = require_fixed_support(distribution, fixed.params)
+        for function in with_control(fixed, self.control):
+            valid &= function.require_own_rows(key)
+        return valid
 
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
         source = fixed_samples(integrand, fixed)
         deviation = self.control.deviation(integrand, fixed) if self.control else None
         given = self.baseline and row_values("The baseline", self.baseline, fixed, scalar=True)
 
-        def of(noise: Noise, memory: Memory) -> tuple[Terms, Memory]:
+        def of(noise: Noise, memory: Memory) -> tuple[jax.Array, Memory]:
             x, log_prob = source(noise)
             reduced, memory = reduce(integrand.over(x), deviation and deviation(x), noise, memory)
             baseline = reduced.others if given is None else jax.lax.stop_gradient(given)
             scored = (_likelihood_ratio(log_prob) - 1) * (reduced.values - baseline)
-            return Terms(centred_mean(reduced.values).sum(), scored.mean(0).sum()), memory
+            return (centred_mean(reduced.values) + scored.mean(0)).sum(), memory
 
         continuous = not adapter.is_discrete(adapter.unwrapped(integrand.q))
-        error = "f jumps at a place that moves with params, and its direct gradient misses that."
-        return Surrogate(of, no_memory(chunks, integrand.row_axis), error if continuous else None)
+        return Surrogate(of, no_memory(chunks, integrand.row_axis), continuous)
 
 
 def _likelihood_ratio(log_prob: jax.Array) -> jax.Array:

@@ -31,8 +31,14 @@ def require_fixed_support(distribution: Callable[[PyTree], Any], params: PyTree)
 
 
 def _zero_probabilities(q: Any) -> list[jax.Array]:
-    natives = [own] if (own := adapter.native(q)) else map(adapter.native, adapter.parts(q))
-    tables = [given_probs(x.distribution) for x in natives if x]
+    """Probabilities, where they were given as such and are zero, and elsewhere constants."""
+    tables = []
+    for part in [q] if adapter.native(q) else adapter.parts(q):
+        given = getattr(part, "__dict__", {})
+        if own := adapter.native(part):
+            tables.append(given_probs(own.distribution))
+        elif (probs := given.get("probs", given.get("_probs"))) is not None:  # Such as a Binomial.
+            tables += [widened(probs), 1 - widened(probs)]
     return [jnp.where(probs == 0, probs, 0) for probs in tables if probs is not None]
 
 

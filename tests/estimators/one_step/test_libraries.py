@@ -153,11 +153,13 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
         (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(0, p[1])), False),
         (lambda p: distrax.Transformed(flow(p), distrax.Tanh()), False),
         (lambda p: numpyro.Pareto(1, p[1]), False),
+        (lambda p: numpyro.Binomial(3, p[0] - 0.5), True),
+        (lambda p: numpyro.Binomial(3, p[0]), False),
         (lambda p: shifted(numpyro.StudentT(4), p), False),
         (lambda p: numpyro.TruncatedNormal(*p, low=0), False),
     ],
 )
-def test_the_ends_that_a_transform_makes_are_followed(distribution, moves):
+def test_ends_that_no_bound_states_are_followed(distribution, moves):
     assert jax.jit(lambda p: require_fixed_support(distribution, p))(THETA) != moves
 
 
