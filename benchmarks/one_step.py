@@ -60,7 +60,7 @@ def ours() -> Contender:
 
 def our_normals(dimensions: int) -> Contender:
     """The limit: pgjax's normals alone, in chunks for the cache, on the same threads."""
-    chunks = Independent.divide(SAMPLES, max(room() // dimensions, 1), crossed=True)
+    chunks = Independent.divide(SAMPLES, max(room() // dimensions, 32), crossed=True)
 
     def draw(key: jax.Array, unused: jax.Array) -> tuple[jax.Array, jax.Array]:
         def chunk(index: jax.Array) -> jax.Array:
