@@ -83,9 +83,9 @@ def race(dimensions: int, runs: int) -> tuple[str, bool]:
     contenders: dict[str, Contender] = {
         "pgjax": ours(),
         "jitted": jax.jit(ours()),
+        "normals": our_normals(dimensions),
         "surrogate": peers.surrogate(cost, TOTAL),
         "optax": peers.old_optax(cost, TOTAL),
-        "normals": our_normals(dimensions),
         "jax": jax.jit(lambda key, params: jax.random.normal(key, (TOTAL, dimensions))),
     }
     if dimensions > MOST_FOR_OPTAX:

@@ -1,4 +1,4 @@
-"""Sampled policy gradients with standard errors, beside exact ones."""
+"""Sampled gradients with standard errors, beside exact ones."""
 
 from pgjax import envs, plot
 from pgjax.checking.check import assert_unbiased, check

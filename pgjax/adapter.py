@@ -87,7 +87,7 @@ def native(q: Any) -> Native | None:
     if name in ("Normal", "LogStddevNormal"):
         return Native(Normal(q.loc, q.scale))
     if name == "MultivariateNormalDiag":
-        return Native(Normal(q.loc, q.scale_diag))
+        return Native(Normal(q.loc, jnp.abs(q.scale_diag)))
 
     family: type[Bernoulli | Categorical]
     if name in ("Bernoulli", "BernoulliLogits", "BernoulliProbs"):

@@ -41,7 +41,7 @@ def check(
         estimator: A pure JAX function `(key, params, *args) -> (value, grad)`.
         key: Draw i gets `jax.random.fold_in(key, i)`.
         params: Where to check.
-        exact: The true gradient there. Given as a `Solution`, it lets more causes be named.
+        exact: The true gradient there, or an `Expectation`. A `Solution` lets more causes be named.
         args: The estimator's trailing arguments.
         rtol: The tolerance, as a share of ‖exact‖.
         atol: Added to that. A gradient of zero needs it.

@@ -1,1 +1,1 @@
-"""From draws to an estimate with standard errors. Nothing here knows of problems or policies."""
+"""From draws to means with standard errors. Nothing here knows of problems or policies."""

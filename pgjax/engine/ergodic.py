@@ -213,5 +213,5 @@ def _like_later_states(x: PyTree, step: Callable[[jax.Array, PyTree], PyTree]) -
                     f"{name} has shape {a.shape[1:]}, but the kernel returns {b.shape[1:]}. "
                     "Both are the state of one chain."
                 )
-        x = jax.tree.map(lambda a, b: a.astype(b.dtype), x, later)
+        x = jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), x, later)
     return x

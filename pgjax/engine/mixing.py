@@ -30,8 +30,13 @@ def drift(means: jax.Array, floor: jax.Array) -> jax.Array:
     chains, _, entries = means.shape
     critical = float(-special.stdtrit(chains - 1, _FALSE_ALARM / (4 * entries)))
 
+    residuals = means - means.mean(1, keepdims=True)
+    pooled = residuals.var(0, ddof=1).sum(0) / (BATCHES - 1)
+
     def before_and_after(cut: int) -> jax.Array:
         change = means[:, :cut].mean(1) - means[:, cut:].mean(1)
-        return jnp.abs(change.mean(0)) > critical * change.std(0, ddof=1) / chains**0.5 + floor
+        # The changes alone would look far too steady if no rare event fell before the cut.
+        variance = jnp.maximum(change.var(0, ddof=1), pooled * (1 / cut + 1 / (BATCHES - cut)))
+        return jnp.abs(change.mean(0)) > critical * jnp.sqrt(variance / chains) + floor
 
     return before_and_after(1) | before_and_after(BATCHES // 2)

@@ -8,7 +8,6 @@ import collections
 import functools
 import math
 import os
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -69,17 +68,19 @@ class Runner:
         """Likewise for any summary, given that of no draws. Batches suit `planned` draws in all."""
         empty, width = Tally(nothing, self._empty.failure), self._plan.width(planned)
         program = self._plan.program(self._draws, empty, width)
-        workers = _cores() if on_cpu() else 1
+        workers = _cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
         size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
-        cancelled = threading.Event()
+        wanted = stop  # Draws from here on are of no use, after a failure or Ctrl-C.
 
         def run_part(first: int, tally: Tally) -> Tally:
+            nonlocal wanted
             last = min(first + size, stop)
-            while not cancelled.is_set():
+            while first < min(last, wanted):
                 tally, reached = program.run_slice(self._draws, tally, first, last)
                 report(reached - first)
-                if (first := reached) == last or int(tally.failure) != NO_FAILURE:
-                    break
+                first = reached
+                if np.asarray(tally.failure) != NO_FAILURE:
+                    wanted = min(wanted, reached)
             return tally
 
         def summary(tally: Tally) -> S:
@@ -88,10 +89,10 @@ class Runner:
 
         try:
             tasks = (functools.partial(run_part, i, _copy(empty)) for i in range(start, stop, size))
-            parts = _in_order(tasks, workers) if on_cpu() else (task() for task in tasks)
+            parts = _in_order(tasks, workers) if workers > 1 else (task() for task in tasks)
             return functools.reduce(lambda a, b: a.merge(b), map(summary, parts))
         finally:
-            cancelled.set()
+            wanted = start
 
     def shaped(self, moments: Moments) -> tuple[PyTree, PyTree]:
         """Returns the mean and its standard error, each shaped like a draw."""

@@ -58,7 +58,9 @@ def gpomdp(
     steps, chains = as_count("steps", steps), as_count("chains", chains)
     warmup = as_count("warmup", steps // 4 if warmup is None else warmup, least=0)
     reach = math.ceil(math.log(_NEGLIGIBLE) / math.log(beta)) if beta else 1
-    block = max(1 << (reach - 1).bit_length(), _SHORTEST_BLOCK)  # Similar β share a program.
+    # A long run has longer blocks, so that few enough of them are added up in single precision.
+    block = max(reach, _SHORTEST_BLOCK, min(math.isqrt(steps), MAX_BLOCK // (64 * chains)))
+    block = 1 << (block - 1).bit_length()  # Similar settings share a program.
     if block * chains > MAX_BLOCK:
         raise ValueError(
             f"At beta={beta:g}, {chains:,} chains look ahead {block:,} steps each, and the limit "

@@ -57,6 +57,15 @@ def test_intervals_cover_under_autocorrelation_from_a_far_start(rho, steps, chai
         assert covered == pytest.approx(0.9, abs=4 * (0.09 / trials) ** 0.5)
 
 
+def test_a_rare_event_raises_no_false_alarm():
+    def mean(key):  # About 25 events in all, so the first batches often have none.
+        return pgjax.ergodic_mean(
+            lambda k, x: jax.random.uniform(k), lambda x: x < 0.01, key, 1, steps=80
+        )
+
+    assert np.isfinite(jax.vmap(mean)(jax.random.split(KEY, 2000)).value).all()
+
+
 def test_another_length_compiles_nothing(compilations):
     along(0.5, KEY, steps=100)
     compilations.clear()

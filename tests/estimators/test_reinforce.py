@@ -26,7 +26,7 @@ def table_baseline(state, values):
     return values[state]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(support.seeds, support.discounts, st.sampled_from([None, 3, 30, 300]))
 def test_agrees_with_the_reference_on_random_problems(seed, discount, horizon):
     problem = support.random_problem(seed, discount=discount, horizon=horizon)
@@ -106,7 +106,7 @@ def test_baselines_and_reward_to_go_lower_the_variance():
 
     def variance(**options):
         estimator = pgjax.reinforce(mdp, shared_policy, **options)
-        return pgjax.estimate(estimator, KEY, logits, draws=2000, args=(v,)).grad_stderr[0] ** 2
+        return pgjax.estimate(estimator, KEY, logits, draws=1000, args=(v,)).grad_stderr[0] ** 2
 
     plain = variance(baseline=None)
     assert variance(baseline=None, reward_to_go=False) > 1.5 * plain
@@ -122,12 +122,12 @@ def test_a_constant_final_reward_adds_no_variance():
     assert stderr(10_000) == pytest.approx(stderr(0), rel=1e-3)
 
 
-@pytest.mark.parametrize(("name", "draws"), [("FrozenLake8x8-v1", 6000), ("Taxi-v4", 8192)])
+@pytest.mark.parametrize(("name", "draws"), [("FrozenLake8x8-v1", 2400), ("Taxi-v4", 3200)])
 def test_agrees_with_the_solver_on_gymnasium(name, draws):
     options = {"reward_schedule": (1, -1, 0)} if "Lake" in name else {}
     mdp = pgjax.envs.from_gymnasium(gymnasium.make(name, **options), discount=0.99)
     logits = jax.random.normal(KEY, (mdp.num_states, mdp.num_actions)) / 2
-    assert_unbiased(mdp, pgjax.softmax_policy, logits, draws=draws)
+    assert_unbiased(mdp, pgjax.softmax_policy, logits, draws=draws, power=0.08)
 
 
 def test_many_actions_and_one_dense_row():

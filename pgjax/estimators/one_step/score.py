@@ -48,7 +48,7 @@ def score_function(
         sampling: "independent", "antithetic", or "sobol" for randomised quasi-Monte Carlo.
     """
     leave_one_out = isinstance(baseline, str)
-    if leave_one_out and baseline != "leave-one-out":
+    if isinstance(baseline, bool) or (leave_one_out and baseline != "leave-one-out"):
         raise ValueError(
             f"baseline must be 'leave-one-out', None, a number or a function, not {baseline!r}."
         )

@@ -121,9 +121,11 @@ def _dot(samples: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _foreign(integrand: Integrand, fixed: Integrand) -> Source:
+    q = adapter.unwrapped(integrand.q)  # A mask would hide variables that f still sees.
+
     def source(noise: Noise) -> Samples:
         x = jax.lax.stop_gradient(_sample(fixed.q, noise))
-        log_prob = jax.vmap(lambda x: integrand.by_row(integrand.q.log_prob(x)).sum(-1))(x)
+        log_prob = jax.vmap(lambda x: integrand.by_row(q.log_prob(x)).sum(-1))(x)
         return Samples(x, integrand.by_sample(log_prob))
 
     return source

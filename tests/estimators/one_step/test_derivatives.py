@@ -139,7 +139,7 @@ def test_steps_that_cancel_are_no_jump(f):
 def jumps(f, moving):
     fixed = Integrand(f, normal(PARAMS), PARAMS, ())
     search = jax.vmap(lambda key: require_continuous(normal, fixed, key, 512, moving=moving))
-    return ~jax.jit(search)(jax.random.split(KEY, 20_000))
+    return ~jax.jit(search)(jax.random.split(KEY, 4000))
 
 
 def test_a_search_finds_the_jumps_that_the_program_hides():

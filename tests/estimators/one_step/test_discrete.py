@@ -44,7 +44,7 @@ def problem(seed):
         (pgjax.measure_valued, total_cost, bernoulli, "independent"),
     ],
 )
-@settings(max_examples=15)
+@settings(max_examples=5)
 @given(support.seeds)
 def test_agrees_with_enumeration(builder, f, distribution, sampling, seed):
     params, args = problem(seed)

@@ -49,7 +49,13 @@ def second_moment(p):
 @pytest.mark.parametrize(
     ("builder", "f", "distribution", "mean", "options"),
     [
-        (pgjax.score_function, identity, lambda p: numpyro.Poisson(p[1]), lambda p: p[1], {}),
+        (
+            pgjax.score_function,
+            identity,
+            lambda p: numpyro.Poisson(p[1]).mask(False),
+            lambda p: p[1],
+            {},
+        ),
         (pgjax.score_function, identity, lambda p: Exponential(p[1]), lambda p: 1 / p[1], {}),
         (pgjax.score_function, lambda p, x: x["a"] * x["b"], joint, jnp.prod, {}),
         (pgjax.score_function, square, flow, second_moment, {"samples": 2**16}),

@@ -25,6 +25,7 @@ def test_a_value_of_the_wrong_shape_is_never_broadcast(builder, shape):
         ({"sampling": "antithetic", "samples": 5}, "come in pairs"),
         ({"sampling": "sobol", "samples": 1000}, "powers of two, such as 1024"),
         ({"baseline": "mean"}, "baseline must be"),
+        ({"baseline": True}, "baseline must be"),
         ({"baseline": np.zeros(3)}, r"baseline has shape \(3,\), but f returns shape \(\)"),
         ({"control": square}, "control must be"),
         ({"control": (identity, 0)}, r"control has shape \(3, 4\)"),
