@@ -6,7 +6,7 @@ any autocorrelation.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,26 +19,17 @@ from pgjax.arguments import (
     as_count,
     as_key,
     as_pytree,
-    is_list_of_numbers,
-    named_leaves,
-    other_structure,
     widened,
 )
 from pgjax.engine import mixing
 from pgjax.engine.means import Mean
+from pgjax.engine.states import as_state, like_later_states
 from pgjax.failure import nan_unless
 from pgjax.hashing import seed_of, threefry
 
 Kernel = Callable[[jax.Array, PyTree], PyTree]
 
 _FEWEST_PARTS = 16  # Fewer chains are cut into stretches, which then stand in for chains.
-_FAULTS = (
-    "{entry} is not finite along a chain. Look for NaN in start, or a chain that diverges.",
-    "The chains disagree: their averages of {entry} run from {low:.4g} to {high:.4g}, far more "
-    "than their own fluctuation explains. The chain is not ergodic, or needs more steps to mix.",
-    "The chains have not mixed: after the warm-up, {entry} still drifts, from {early:.4g} to "
-    "{late:.4g}. Take more steps, or start nearer to the stationary distribution.",
-)
 
 
 def ergodic_mean(
@@ -76,19 +67,14 @@ def ergodic_mean(
             f"steps={steps} and warmup={warmup}."
         )
     length = (steps - warmup) // batches
-    start = as_pytree(start) if callable(start) else jax.tree_util.Partial(_given, _state(start))
+    start = as_pytree(start) if callable(start) else jax.tree_util.Partial(_given, as_state(start))
     lengths = np.int32(steps - length * batches), np.int32(length)
     mean, report = _run(
         as_pytree(kernel), as_pytree(f), as_key(key), start, *lengths, chains, batches
     )
     if not any_traced(report):
-        _require_mixed(mean, jax.device_get(report))
+        mixing.require_mixed(mean.value, jax.device_get(report))
     return mean
-
-
-class _Report(NamedTuple):
-    faults: jax.Array  # [len(_FAULTS), entries]
-    means: jax.Array  # [parts, BATCHES, entries]
 
 
 class _Sum(NamedTuple):
@@ -112,7 +98,7 @@ def _run(
     length: jax.Array,
     chains: int,
     batches: int,
-) -> tuple[Mean, _Report]:
+) -> tuple[Mean, mixing.Report]:
     seed = seed_of(key)
 
     def keys(t: jax.Array) -> jax.Array:
@@ -120,7 +106,7 @@ def _run(
         return jax.random.wrap_key_data(jnp.stack(data, 1), impl="threefry2x32")
 
     def step(t: jax.Array, x: PyTree) -> PyTree:
-        return jax.vmap(lambda key, x: _state(kernel(key, x)))(keys(t), x)
+        return jax.vmap(lambda key, x: as_state(kernel(key, x)))(keys(t), x)
 
     def observe(x: PyTree) -> jax.Array:
         return jax.vmap(lambda x: ravel_pytree(jax.tree.map(widened, f(x)))[0])(x)
@@ -142,7 +128,7 @@ def _run(
         x, added = jax.lax.fori_loop(first, first + length, add, (x, _Sum(zero, zero)))
         return x, added.total / length.astype(zero.dtype)
 
-    x = _like_later_states(jax.vmap(lambda key: _state(start(key)))(keys(jnp.int32(-1))), step)
+    x = like_later_states(jax.vmap(lambda key: as_state(start(key)))(keys(jnp.int32(-1))), step)
     at_start = observe(x)
     firsts = warmup + length * jnp.arange(batches, dtype=jnp.int32)
     means = jax.lax.scan(batch, jax.lax.fori_loop(jnp.int32(0), warmup, warm, x), firsts)[1]
@@ -153,65 +139,17 @@ def _run(
 
 def _summary(
     means: jax.Array, at_start: jax.Array, unravel: Callable[[jax.Array], PyTree]
-) -> tuple[Mean, _Report]:
+) -> tuple[Mean, mixing.Report]:
     centred = means - means[:1, :1]
     value = means[0, 0] + centred.mean((0, 1))
     stderr = centred.mean(1).std(0, ddof=1) / len(means) ** 0.5
     # Differences below the rounding of the mean, or of the way that it has come, mean nothing.
     distance = jnp.nan_to_num(jnp.abs(at_start).max(0), posinf=0)
     floor = jnp.finfo(means.dtype).eps * (4 * jnp.abs(value) + distance)
-    tests = [
-        ~jnp.isfinite(value),
-        mixing.disagreement(centred, floor),
-        mixing.drift(centred, floor),
-    ]
-    faults = jnp.stack(tests)
+    faults = mixing.faults(centred, floor)
     value, stderr = map(unravel, nan_unless(~faults.any(), (value, stderr)))
-    return Mean(value, stderr, len(means)), _Report(faults, means)
-
-
-def _require_mixed(mean: Mean, report: _Report) -> None:
-    if len(found := np.argwhere(report.faults)):
-        fault, entry = found[0]
-        names = [
-            f"{name}{list(index) or ''}"
-            for name, leaf in named_leaves("f(x)", mean.value).items()
-            for index in np.ndindex(leaf.shape)
-        ]
-        means = report.means[..., entry]
-        by_chain, (early, *_, late) = means.mean(1), means.mean(0)
-        raise ValueError(
-            _FAULTS[fault].format(
-                entry=names[entry], low=by_chain.min(), high=by_chain.max(), early=early, late=late
-            )
-        )
+    return Mean(value, stderr, len(means)), mixing.Report(faults, means)
 
 
 def _given(start: PyTree, key: jax.Array) -> PyTree:
     return start
-
-
-def _state(x: Any) -> PyTree:
-    """A list of numbers is a vector."""
-    as_vector = isinstance(x, list) and (
-        is_list_of_numbers(x) or all(getattr(item, "shape", None) == () for item in x)
-    )
-    return jnp.asarray(x) if as_vector else jax.tree.map(jnp.asarray, x)
-
-
-def _like_later_states(x: PyTree, step: Callable[[jax.Array, PyTree], PyTree]) -> PyTree:
-    """Gives a start such as 0 the dtypes that the kernel returns."""
-    for _ in range(2):  # One leaf may pass its dtype on to another.
-        later = jax.eval_shape(step, jnp.int32(0), x)
-        if jax.tree.structure(later) != jax.tree.structure(x):  # type: ignore[operator]
-            raise other_structure("kernel(key, x)", later, "start", x)
-        for (name, a), b in zip(
-            named_leaves("start", x).items(), jax.tree.leaves(later), strict=True
-        ):
-            if a.shape != b.shape:
-                raise ValueError(
-                    f"{name} has shape {a.shape[1:]}, but the kernel returns {b.shape[1:]}. "
-                    "Both are the state of one chain."
-                )
-        x = jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), x, later)
-    return x

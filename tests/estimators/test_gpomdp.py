@@ -22,6 +22,16 @@ def test_tends_to_its_known_limit_even_in_few_steps(beta, limit, steps, chains):
     assert_agrees(sampled, 0.5, limit, power=0.01)
 
 
+def test_a_late_reward_reaches_its_action_across_blocks():
+    moves = [[1, 62], *[[s + 1] * 2 for s in range(1, 123)]]
+    moves[61] = moves[122] = [0, 0]  # Two loops of 62 steps. The second pays at its last.
+    mdp = support.deterministic(moves, np.arange(123) == 122, average_reward=True)
+    estimator = pgjax.gpomdp(mdp, pgjax.softmax_policy, beta=0.96, steps=62 * 16)
+    sampled = pgjax.estimate(estimator, KEY, np.zeros((123, 2)))
+    limit = 0.25 * 0.96**61 / 62
+    assert abs(sampled.grad[0, 1] - limit) < 4 * sampled.grad_stderr[0, 1] < 0.1 * limit
+
+
 @settings(max_examples=10)
 @given(support.seeds)
 def test_nears_the_exact_gradient_on_random_problems(seed):

@@ -65,7 +65,7 @@ def test_a_shallow_well_is_not_taken_for_the_likeliest_state():
     # Most of the first steps' mass gathers in state 0, which the chain returns to once in 1e16.
     moves = np.zeros((40, 40))
     moves[:-1, 0], moves[0, -1], moves[-1, 0], moves[-1, -1] = 1, 1e-4, 1e-16, 1
-    moves[0, 0] -= 1e-4
+    moves[0, 0], moves[0, 1:-1] = 0.62 - 1e-4, 0.01
     assert solve_uniform(chain(moves, np.eye(40)[0])).value == pytest.approx(1e-12, rel=1e-6, abs=0)
 
 
