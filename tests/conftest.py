@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -8,10 +9,19 @@ import pytest
 # Compiling is most of the tests' time, and JAX 0.10 has a code generator that takes a third less.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(100_000, 50, 100)  # Tracing makes millions of objects, and few are garbage.
 matplotlib.use("agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_programs():
+    """A worker would otherwise grow to several gigabytes."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture

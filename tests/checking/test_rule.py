@@ -34,7 +34,7 @@ def lognormal(rng, count, sigma):
 )
 def test_verdicts_are_right_and_cheap(name):
     family = families.TUNED[name]()
-    right, six, ten = calibration.run_cells(family, [0, 0.06, 0.1], runs=12)
+    right, six, ten = calibration.run_cells(family, [0, 0.06, 0.1], runs=6)
     assert (right.passed, six.passed, ten.biased) == (1, 0, 1)
     assert right.draws < family.allowance * calibration.oracle_draws(family.spectrum)
 

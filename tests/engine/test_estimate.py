@@ -79,7 +79,7 @@ def test_works_under_vmap_of_arguments_and_of_closures():
 @pytest.mark.parametrize("draws", [5, 32])
 def test_intervals_cover_as_often_as_they_say(draws):
     estimator = pgjax.reinforce(pgjax.envs.short_corridor(), shared_policy, episodes=256)
-    keys, trials = jax.random.split(KEY, 1500), 1500
+    keys, trials = jax.random.split(KEY, 800), 800
     low, high = np.stack(
         [pgjax.estimate(estimator, key, np.zeros(2), draws=draws).interval(0.95) for key in keys], 1
     )

@@ -19,17 +19,6 @@ Deviation: TypeAlias = Callable[[PyTree], jax.Array]
 _FEWEST_TO_FIT = 8
 
 
-def as_function(given: Any) -> Function:
-    """A function of `(params, *args)`, given one or given its constant value."""
-    if callable(given):
-        return as_pytree(given)
-    return jax.tree_util.Partial(_constant, widened(given))
-
-
-def _constant(value: jax.Array, *_: Any) -> jax.Array:
-    return value
-
-
 def row_values(name: str, function: Function, integrand: Integrand, *, scalar: bool) -> jax.Array:
     """Evaluates a function of `(params, *args)` that has the shape of f, or may be a `scalar`."""
     value = widened(function(integrand.params, *integrand.args))
@@ -92,9 +81,12 @@ def as_control(control: Any) -> Control | None:
         return None
     if isinstance(control, str) and control == "delta":
         return Delta()
-    if isinstance(control, tuple | list) and len(control) == 2 and callable(control[0]):
-        return KnownMean(as_pytree(control[0]), as_function(control[1]))
-    raise ValueError(f"control must be 'delta', a pair (function, mean) or None, not {control!r}.")
+    if isinstance(control, tuple | list) and len(control) == 2 and all(map(callable, control)):
+        return KnownMean(*map(as_pytree, control))
+    raise ValueError(
+        f"control must be 'delta', None, or two functions (g, mean), not {control!r}. The mean is "
+        "a function of params because its gradient is part of the estimate."
+    )
 
 
 def with_control(f: Integrand, control: Control | None) -> list[Integrand]:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from pgjax import adapter
+from pgjax.arguments import as_pytree, widened
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate
 from pgjax.estimators.one_step.controls import (
     Control,
     as_control,
-    as_function,
     row_values,
     with_control,
 )
@@ -44,7 +44,7 @@ def score_function(
         baseline: "leave-one-out" subtracts the mean of the other samples, and None nothing. A
             number, or a function `baseline(params, *args)`, should be close to the mean of f.
         control: A control variate: "delta" for f's Taylor expansion, or a pair `(g, mean)` of a
-            function like f and its exact mean, a number or `mean(params, *args)`.
+            function like f and its exact mean at any params, `mean(params, *args)`.
         sampling: "independent", "antithetic", or "sobol" for randomised quasi-Monte Carlo.
     """
     leave_one_out = isinstance(baseline, str)
@@ -52,8 +52,14 @@ def score_function(
         raise ValueError(
             f"baseline must be 'leave-one-out', None, a number or a function, not {baseline!r}."
         )
-    given = None if leave_one_out else as_function(0 if baseline is None else baseline)
+    if not (leave_one_out or callable(baseline)):
+        baseline = jax.tree_util.Partial(_constant, widened(0 if baseline is None else baseline))
+    given = None if leave_one_out else as_pytree(baseline)
     return make_one_step(Score(given, as_control(control)), f, distribution, samples, sampling)
+
+
+def _constant(value: jax.Array, *_: Any) -> jax.Array:
+    return value
 
 
 @jax.tree_util.register_dataclass

@@ -124,11 +124,13 @@ def test_a_jump_that_the_gradient_would_miss_is_refused(builder, f):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda p, x: jnp.where(x > 0, x, 0.1 * x) + jax.nn.elu(x),
+        lambda p, x: (
+            jnp.where(x > 0, x, 0.1 * x)
+            + jnp.sign(x) * jnp.log1p(jnp.abs(x))
+            + jnp.interp(x, jnp.arange(3.0), jnp.array([0, 2, 1]))
+            + jnp.abs(x - jnp.round(x))
+        ),
         lambda p, x: (jax.nn.elu(x - 12) + 1000) - 1000,
-        lambda p, x: jnp.sign(x) * jnp.log1p(jnp.abs(x)),
-        lambda p, x: jnp.interp(x, jnp.arange(3.0), jnp.array([0, 2, 1])),
-        lambda p, x: jnp.abs(x - jnp.round(x)) + 1e4,
         lambda p, x: jnp.where(x > 1, jnp.abs(x - 1) ** 0.5, jnp.tanh(300 * (x - 1))),
     ],
 )

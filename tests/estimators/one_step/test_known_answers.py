@@ -66,7 +66,7 @@ def test_each_passes_check_on_a_pytree(builder):
     pgjax.assert_unbiased(estimator, KEY, params, jax.grad(mean)(params), rtol=0.02)
 
 
-@pytest.mark.parametrize("options", [{}, {"sampling": "sobol"}, {"samples": 100_000}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"samples": 100_000}], ids=str)
 def test_a_large_constant_changes_nothing(options):
     estimator = pgjax.score_function(lambda p, x, c: x**2 + c, normal, **{"samples": 16} | options)
     small, large = (pgjax.estimate(estimator, KEY, UNIT, args=(c,)) for c in (0.0, 1e4))

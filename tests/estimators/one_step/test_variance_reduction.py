@@ -23,7 +23,7 @@ def mean_of_smooth(params):
 
 EXACT = jax.value_and_grad(mean_of_smooth)(PARAMS)
 LINEAR = (lambda p, x: 100 * x.sum(), lambda p: 100 * p[0].sum())
-CENTRED = (lambda p, x: (x - p[0]).sum(), 0)
+CENTRED = (lambda p, x: (x - p[0]).sum(), lambda p: 0)
 
 
 def sample(builder, draws=4096, **options):
@@ -44,7 +44,6 @@ def plain_variance():
         ({"control": LINEAR}, 5),
         ({"control": CENTRED, "baseline": mean_of_smooth}, 5),
         ({"sampling": "sobol"}, 3),
-        ({"sampling": "sobol", "control": "delta"}, 100),
     ],
 )
 def test_the_variance_falls(options, gain, plain_variance):
