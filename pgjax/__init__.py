@@ -16,7 +16,9 @@ from pgjax.estimators.one_step.score import score_function
 from pgjax.estimators.reinforce import reinforce
 from pgjax.estimators.returns import gae, returns
 from pgjax.exact.enumeration import Expectation, exact_expectation
+from pgjax.exact.optimum import Optimum, optimal
 from pgjax.exact.solution import Solution, solve
+from pgjax.exact.traced.value import exact_estimator, exact_value
 from pgjax.policies import softmax_policy
 from pgjax.training.loop import Run, train
 from pgjax.training.step import make_step
@@ -29,6 +31,7 @@ __all__ = [
     "Expectation",
     "Mean",
     "Normal",
+    "Optimum",
     "Report",
     "Run",
     "Solution",
@@ -38,12 +41,15 @@ __all__ = [
     "envs",
     "ergodic_mean",
     "estimate",
+    "exact_estimator",
     "exact_expectation",
+    "exact_value",
     "gae",
     "gpomdp",
     "iid_mean",
     "make_step",
     "measure_valued",
+    "optimal",
     "pathwise",
     "plot",
     "reinforce",

@@ -13,11 +13,12 @@ import numpy as np
 
 from pgjax import printing
 from pgjax.arguments import PyTree
-from pgjax.checking.gradients import Layout, as_array, flatten, gradient_of
 from pgjax.engine.estimate import Estimate
 from pgjax.envs.classics import read_map
+from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
 from pgjax.training.loop import Run
+from pgjax.vectors import Layout, as_array, flatten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,7 +13,8 @@ from pgjax.arguments import PyTree, widened
 from pgjax.derivatives import any_moves, uneven
 from pgjax.distributions import Categorical, Distribution, given_probs
 from pgjax.envs.mdp import MDP
-from pgjax.failure import require
+from pgjax.envs.memo import device_copy
+from pgjax.failure import nan_unless, require
 from pgjax.rows import row_sums
 
 Policy: TypeAlias = Callable[[PyTree, jax.Array], Distribution]
@@ -35,13 +36,25 @@ class PolicyTable(NamedTuple):
     probs: jax.Array | None
 
 
-def acting_states(mdp: MDP) -> np.ndarray:
-    """Returns each state's index, with a stand-in for terminal states, where π may be undefined."""
-    return np.where(mdp.terminal, mdp.terminal.argmin(), np.arange(mdp.num_states)).astype(np.int32)
+class Situations(NamedTuple):
+    """Where a policy must act in an MDP: one row for each state."""
+
+    states: jax.Array  # Its index, or for a terminal one, where π may be undefined, a stand-in.
+    feasible: jax.Array | None  # [S, A]
 
 
-def tabulate(policy: Policy, params: PyTree, states: jax.Array, num_actions: int) -> PolicyTable:
-    """Evaluates the policy in each of `states`."""
+@device_copy
+def situations_of(mdp: MDP) -> Situations:
+    states = np.where(mdp.terminal, mdp.terminal.argmin(), np.arange(mdp.num_states))
+    feasible = None if mdp.feasible is None else mdp.feasible[states]
+    return Situations(*jax.device_put((states.astype(np.int32), feasible)))
+
+
+def tabulate(
+    policy: Policy, params: PyTree, situations: Situations, num_actions: int
+) -> PolicyTable:
+    """Evaluates the policy in each state, and renormalises it over the feasible actions."""
+    states, feasible = situations
 
     def row(state: jax.Array) -> PolicyTable:
         distribution = policy(params, state)
@@ -64,20 +77,35 @@ def tabulate(policy: Policy, params: PyTree, states: jax.Array, num_actions: int
         raise ValueError(
             f"params has {len(params)} rows: too few rows for the MDP's {len(states)} states."
         )
-    return table
+    return table if feasible is None else _restricted(table, feasible)
+
+
+def _restricted(table: PolicyTable, feasible: jax.Array) -> PolicyTable:
+    valid = _sums_to_one(row_sums(jnp.exp(table.log_probs)))  # Renormalising must not hide this.
+    logits = Categorical(logits=jnp.where(feasible, table.log_probs, -jnp.inf)).logits
+    probs = table.probs
+    if probs is not None:
+        probs = Categorical(probs=jnp.where(feasible, probs, 0)).probs
+    return PolicyTable(nan_unless(valid, logits), probs)
+
+
+def _sums_to_one(totals: jax.Array) -> jax.Array:
+    return jnp.abs(totals - 1) < 0.02  # Loose enough for a policy in bfloat16.
 
 
 def require_valid(
-    policy: Policy, params: PyTree, states: jax.Array, table: PolicyTable
+    policy: Policy, params: PyTree, situations: Situations, table: PolicyTable
 ) -> jax.Array:
     """Requires that `table` holds distributions, for which the policy had all the rows it read."""
+    states = situations.states
     in_range = require_in_range("policy", lambda state: policy(params, state), len(states))
     totals = row_sums(jnp.exp(table.log_probs))[:, 0]
-    valid = jnp.abs(totals - 1) < 0.02  # Loose enough for a policy in bfloat16.
+    valid = _sums_to_one(totals)
     return in_range & require(
         valid.all(),
         "The policy's probabilities in state {state} sum to {total:.4g}, not 1. Look for NaN or "
-        "+inf in params, a negative probability, or a state whose every action is masked.",
+        "+inf in params, a negative probability, or a state whose every action is masked or "
+        "infeasible.",
         state=states[valid.argmin()],
         total=totals[valid.argmin()],
     )

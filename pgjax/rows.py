@@ -1,4 +1,4 @@
-"""Sums along the last axis, column by column where it is short.
+"""Rows of tables: reading them, and summing along a last axis, by columns where it is short.
 
 XLA's own reduction over a few actions is five times slower on a CPU.
 """
@@ -7,6 +7,11 @@ import jax
 import jax.numpy as jnp
 
 _SHORT = 8
+
+
+def take(table: jax.Array, indices: jax.Array) -> jax.Array:
+    """`table[indices]` without the cost of wrapping negative indices."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def row_sums(x: jax.Array) -> jax.Array:

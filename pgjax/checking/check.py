@@ -10,12 +10,12 @@ import numpy as np
 
 from pgjax.arguments import Estimator, PyTree, as_count
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
-from pgjax.checking.gradients import Layout, flatten
 from pgjax.checking.inquiry import Inquiry
 from pgjax.checking.report import Report
 from pgjax.draws import Draws, draw, make_draws
 from pgjax.engine.runner import Runner
 from pgjax.exact.solution import Solution
+from pgjax.vectors import Layout, flatten
 
 
 def check(

@@ -14,12 +14,13 @@ from pgjax.checking import rule, schedule
 from pgjax.checking.buckets import BUCKETS
 from pgjax.checking.diagnosis import Diagnosis, diagnose
 from pgjax.checking.evidence import Evidence
-from pgjax.checking.gradients import Layout, flatten, gradient_of
 from pgjax.checking.question import Question
 from pgjax.checking.report import Report, make_report
 from pgjax.checking.suspects import Suspect, suspects
 from pgjax.checking.unmet import Unmet
+from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
+from pgjax.vectors import Layout, flatten
 
 MAX_ENTRIES = 2**23
 

@@ -9,10 +9,10 @@ import numpy as np
 from pgjax import printing
 from pgjax.checking import advice
 from pgjax.checking.diagnosis import Diagnosis
-from pgjax.checking.gradients import Layout
 from pgjax.checking.question import Question
 from pgjax.checking.rule import Finding, Verdict
 from pgjax.checking.suspects import Cause
+from pgjax.vectors import Layout
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

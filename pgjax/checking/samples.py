@@ -9,10 +9,11 @@ import numpy as np
 from pgjax.arguments import PyTree, as_count, is_list_of_numbers
 from pgjax.checking.buckets import BUCKETS
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
-from pgjax.checking.gradients import Layout, as_array, flatten, gradient_of
 from pgjax.checking.inquiry import Inquiry
 from pgjax.checking.report import Report
+from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
+from pgjax.vectors import Layout, as_array, flatten
 
 _CHUNK_ENTRIES = 2**17
 _Take = Callable[[np.ndarray], np.ndarray]

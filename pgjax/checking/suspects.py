@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pgjax.checking.gradients import flatten
 from pgjax.exact.mistakes import over_few_steps, without_discount
 from pgjax.exact.solution import Solution
+from pgjax.vectors import flatten
 
 Cause: TypeAlias = Literal["sign-flipped", "missing-discount", "averaged-over-steps", "scaled"]
 

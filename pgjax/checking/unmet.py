@@ -6,10 +6,10 @@ import numpy as np
 
 from pgjax import printing
 from pgjax.checking.gauge import Gauge
-from pgjax.checking.gradients import flatten
 from pgjax.checking.question import Question
 from pgjax.exact.rarity import Rarity
 from pgjax.exact.solution import Solution
+from pgjax.vectors import flatten
 
 _RATES = 0.25 ** np.arange(1, 64)  # For one episode, which is the least that a draw holds.
 _SURELY_MET = 20

@@ -1,11 +1,22 @@
 """MDPs from tables of numbers."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from pgjax.envs.mdp import MDP, Outcomes, are_states, as_numbers, build_mdp
+from pgjax.envs.mdp import (
+    MDP,
+    Outcomes,
+    are_states,
+    as_numbers,
+    as_real,
+    build_mdp,
+    pair_numbers,
+    require_room,
+)
+from pgjax.memory import require_memory
 
 
 def from_arrays(
@@ -35,7 +46,7 @@ def from_arrays(
     num_states = matrix.shape[1]
     shape = (num_states, matrix.shape[0] // num_states)
     mask = _terminal_mask(terminal, num_states)
-    pairs = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    pairs = pair_numbers(np.diff(matrix.indptr), matrix.shape[0])
     paid = _rewards_of(pairs, matrix.indices, rewards, shape, mask)
     outcomes = Outcomes(pairs, matrix.indices, matrix.data, paid, np.zeros(len(pairs), bool))
     return build_mdp(
@@ -65,74 +76,36 @@ def from_outcomes(
     is `terminated` pays its reward and ends the episode. The rest is as in `from_arrays`.
     """
     given = {"next_states": next_states, "probs": probs, "rewards": rewards}
-    arrays = {name: as_numbers(name, x) for name, x in (given | {"terminated": terminated}).items()}
+    arrays = {name: as_real(name, x) for name, x in (given | {"terminated": terminated}).items()}
     shapes = {name: array.shape for name, array in arrays.items()}
     if len(set(shapes.values())) > 1 or arrays["probs"].ndim != 3:
         raise ValueError(f"The four arrays must share one shape [S, A, B], but have {shapes}.")
     num_states, num_actions, width = shapes["probs"]
+    require_room(num_states, num_actions, arrays["probs"].size)
     flags = arrays.pop("terminated")
     if len(odd := np.argwhere((flags != 0) & (flags != 1))):
         raise ValueError(f"terminated{odd[0].tolist()} is neither true nor false.")
     outcomes = Outcomes(
-        pairs=np.repeat(np.arange(num_states * num_actions), width),
+        pairs=pair_numbers(width, num_states * num_actions),
         terminated=flags.ravel() == 1,
         **{name: array.ravel() for name, array in arrays.items()},
     )
     return build_mdp(outcomes, (num_states, num_actions), start, discount=discount, horizon=horizon)
 
 
-def from_mdptoolbox(P: Any, R: Any, *, discount: float, start: Any = None) -> MDP:
-    """Makes an MDP from the action-first layout of MDPtoolbox.
-
-    Args:
-        P: [A, S, S], or a sequence of A matrices [S, S], dense or sparse.
-        R: [S], [S, A], or laid out like `P`.
-        discount: γ, in [0, 1].
-        start: A state, or probabilities [S]. By default all states are equally likely.
-    """
-    if not _is_stack(P):
-        raise ValueError("P must hold one matrix [S, S] for each action.")
-    transitions = _interleaved("P", P)
-    num_states = transitions.shape[1]
-    return from_arrays(
-        transitions,
-        _interleaved("R", R) if _is_stack(R) else R,
-        np.full(num_states, 1 / num_states) if start is None else start,
-        discount=discount,
-    )
+def count_entries(matrix: Any) -> int:
+    return int(matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix))
 
 
-def _holds_objects(x: Any) -> bool:
+def holds_objects(x: Any) -> bool:
     return isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
 
 
-def _is_stack(x: Any) -> bool:
-    """Whether `x` is a sequence of matrices, going by its first entries."""
-    depth = 0
-    while _holds_objects(x) and len(x):
-        x, depth = x[0], depth + 1
-    return depth + np.ndim(x) == 3
-
-
-def _interleaved(name: str, stack: Any) -> sparse.csr_array:
-    """Turns A matrices [S, S] into one whose row s*A + a is row s of matrix a."""
-    matrices = [sparse.csr_array(m if sparse.issparse(m) else as_numbers(name, m)) for m in stack]
-    size = matrices[0].shape[0]
-    for action, matrix in enumerate(matrices):
-        if matrix.shape != (size, size):
-            raise ValueError(
-                f"{name}[{action}] has shape {matrix.shape}, not {(size, size)}. "
-                "For the layout [S, A, S], use pgjax.envs.from_arrays."
-            )
-    rows = np.arange(len(matrices) * size).reshape(-1, size).T.ravel()
-    return sparse.vstack(matrices, format="csr")[rows]
-
-
 def _transition_matrix(transitions: Any) -> sparse.csr_array:
-    """Returns the transitions as a float64 matrix [S*A, S] of our own."""
+    """Returns the transitions as a float64 matrix [S*A, S]."""
     toolbox = "For the layout [A, S, S], use pgjax.envs.from_mdptoolbox."
     if not sparse.issparse(transitions):
-        if _holds_objects(transitions) and any(map(sparse.issparse, transitions)):
+        if holds_objects(transitions) and any(map(sparse.issparse, transitions)):
             raise ValueError(f"transitions is a sequence of sparse matrices. {toolbox}")
         transitions = as_numbers("transitions", transitions)
     shape = transitions.shape
@@ -142,8 +115,11 @@ def _transition_matrix(transitions: Any) -> sparse.csr_array:
     if not (rows and columns) or rows % columns:
         hint = toolbox if len(shape) == 3 and shape[1] == shape[2] else ""
         raise ValueError(f"transitions must be [S, A, S] or [S*A, S], not {list(shape)}. {hint}")
-    matrix = sparse.csr_array(transitions, dtype=np.float64, copy=True)
-    matrix.sum_duplicates()
+    require_room(columns, rows // columns, count_entries(transitions))
+    matrix = sparse.csr_array(transitions, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # The user's is left as it is.
+        matrix.sum_duplicates()
     return matrix
 
 
@@ -183,6 +159,7 @@ def _rewards_of(
     if sparse.issparse(rewards):
         if rewards.shape == by_outcome and len(pairs):
             return sparse.csr_array(rewards, dtype=np.float64)[pairs, next_states]
+        require_memory(f"rewards, of shape {list(rewards.shape)},", 8 * math.prod(rewards.shape))
         rewards = rewards.toarray()
     rewards = as_numbers("rewards", rewards)
     if rewards.shape == (num_states,):

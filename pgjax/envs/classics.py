@@ -6,11 +6,10 @@ import numpy as np
 
 from pgjax.arguments import as_count
 from pgjax.envs.arrays import from_arrays, from_outcomes
-from pgjax.envs.mdp import MDP
+from pgjax.envs.mdp import MDP, require_room
 
 _MOVES = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)])  # left, down, right, up
 _WITH_SLIPS = np.array([(3, 0, 1), (0, 1, 2), (1, 2, 3), (2, 3, 0)])
-_MAX_OUTCOMES = 2**28
 
 
 def short_corridor(*, discount: float = 1.0, horizon: int | None = None) -> MDP:
@@ -54,6 +53,7 @@ def gridworld(
     if not 0 <= slip <= 1:
         raise ValueError(f"slip must be a probability, not {slip!r}.")
     grid = read_map(layout)
+    require_room(grid.size, len(_MOVES), grid.size * _WITH_SLIPS.size)
     cells, here = grid.ravel(), np.arange(grid.size)[:, None]
     starts = cells == "S" if "S" in cells else np.isin(cells, list(".F"))
     if not starts.any():
@@ -63,7 +63,7 @@ def gridworld(
     columns = np.clip(here % grid.shape[1] + _MOVES[:, 1], 0, grid.shape[1] - 1)
     inert = np.isin(cells, list("GH#"))[:, None]
     moved = np.where((grid[rows, columns] == "#") | inert, here, rows * grid.shape[1] + columns)
-    next_states = moved[:, _WITH_SLIPS]
+    next_states = moved.astype(np.int32)[:, _WITH_SLIPS]
     on_entry = step_reward + goal_reward * (cells == "G") + hole_reward * (cells == "H")
     return from_outcomes(
         next_states,
@@ -94,11 +94,10 @@ def garnet(
     shape = (num_states, as_count("num_actions", num_actions), branching)
     if branching > num_states:
         raise ValueError(f"branching is {branching}, but there are only {num_states} states.")
-    if num_states * shape[1] * branching > _MAX_OUTCOMES:
-        raise ValueError(f"A Garnet of shape {shape} has more than {_MAX_OUTCOMES:,} outcomes.")
+    require_room(*shape[:2], num_states * shape[1] * branching)
     rng = np.random.default_rng(seed)
     # Floyd's algorithm draws without replacement, for all rows at once.
-    next_states = np.empty(shape, np.int64)
+    next_states = np.empty(shape, np.int32)
     for k, last in enumerate(range(num_states - branching, num_states)):
         drawn = rng.integers(last + 1, size=shape[:2])
         taken = (next_states[..., :k] == drawn[..., None]).any(-1)

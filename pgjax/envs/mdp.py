@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgjax.arguments import as_count
+from pgjax.arguments import MAX_COUNT, as_count
+from pgjax.memory import TooLarge, require_memory
 
 
 class Outcomes(NamedTuple):
@@ -27,13 +28,16 @@ class MDP:
 
     With `average_reward`, nothing ends and J is the reward per step in the long run.
 
-    Make one with the functions of `pgjax.envs`. Its tables are float64 NumPy arrays.
+    Make one with the functions of `pgjax.envs`. Its tables are read-only NumPy arrays, with
+    probabilities and rewards in float64.
 
     Attributes:
         outcomes: Those of positive probability. A terminal state has none, and each one that
             enters a terminal state is marked as terminated.
         start: The start distribution, [S].
         terminal: A mask of the terminal states, [S].
+        feasible: A mask [S, A] of the actions that may be taken, or None if all may. A policy is
+            renormalised over them.
     """
 
     num_states: int
@@ -44,6 +48,7 @@ class MDP:
     discount: float
     horizon: int | None
     average_reward: bool = False
+    feasible: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # Checked here so that `dataclasses.replace(mdp, discount=...)` is checked too.
@@ -83,6 +88,21 @@ def require_mdp(mdp: Any) -> MDP:
     return mdp
 
 
+def require_room(num_states: int, num_actions: int, num_outcomes: int) -> None:
+    """Refuses a problem that could not be built and solved, from its counts alone."""
+    what = (
+        f"A problem of {num_states:,} states, {num_actions:,} actions and {num_outcomes:,} outcomes"
+    )
+    require_memory(what, 64 * num_outcomes + 100 * num_states * (num_actions + 2))
+    if max(num_states * num_actions, num_outcomes) > MAX_COUNT:
+        raise TooLarge(f"{what} is past the limit of {MAX_COUNT:,} outcomes, or states × actions.")
+
+
+def pair_numbers(counts: Any, num_pairs: int) -> np.ndarray:
+    """The `pairs` of outcomes, given how many each pair has."""
+    return np.repeat(np.arange(num_pairs, dtype=np.int32), counts)
+
+
 def build_mdp(
     outcomes: Outcomes,
     shape: tuple[int, int],
@@ -92,36 +112,53 @@ def build_mdp(
     horizon: int | None,
     terminal: np.ndarray | None = None,
     average_reward: bool = False,
+    feasible: np.ndarray | None = None,
 ) -> MDP:
-    """Checks and renormalises raw outcomes, whose [S, A] is `shape`, and finds terminal states."""
+    """Checks, copies and renormalises raw outcomes, and finds the terminal states."""
     num_states, num_actions = shape
     if not (num_states and num_actions):
         raise ValueError(f"An MDP needs a state and an action, but [S, A] is {list(shape)}.")
-    terminal = np.zeros(num_states, bool) if terminal is None else terminal
-    outcomes = outcomes.where((outcomes.probs != 0) & ~terminal[outcomes.pairs // num_actions])
+    feasible = None if feasible is None or feasible.all() else feasible
+    used = np.ones(shape, bool) if feasible is None else feasible.copy()
+    if terminal is not None:
+        used[terminal] = False
+    outcomes = outcomes.where((outcomes.probs != 0) & used.ravel()[outcomes.pairs])
     _check_outcomes(outcomes, shape)
-    outcomes = _renormalised(outcomes, shape, terminal)
+    probs = _renormalised(outcomes, used)
 
-    states, next_states = outcomes.pairs // num_actions, outcomes.next_states.astype(np.int64)
-    active = (next_states != states) | (outcomes.rewards != 0) | average_reward
-    terminal = np.bincount(states[active], minlength=num_states) == 0
-    outcomes = outcomes._replace(
-        next_states=next_states, terminated=outcomes.terminated | terminal[next_states]
-    ).where(~terminal[states])
+    pairs, next_states = outcomes.pairs.astype(np.int32), outcomes.next_states.astype(np.int32)
+    states = pairs // num_actions
+    terminal = np.ones(num_states, bool)
+    terminal[states[(next_states != states) | (outcomes.rewards != 0) | average_reward]] = False
+    rewards, ends = outcomes.rewards.astype(np.float64), outcomes.terminated | terminal[next_states]
+    outcomes = Outcomes(pairs, next_states, probs, rewards, ends).where(~terminal[states])
     start = _start_distribution(start, num_states)
-    return MDP(*shape, outcomes, start, terminal, discount, horizon, average_reward)
+    for table in (*outcomes, start, terminal):  # What is worked out from them is kept.
+        table.flags.writeable = False
+    return MDP(*shape, outcomes, start, terminal, discount, horizon, average_reward, feasible)
 
 
-def as_numbers(name: str, values: Any) -> np.ndarray:
-    """Returns a float64 copy of an array or of nested lists."""
+def as_real(name: str, values: Any) -> np.ndarray:
+    """Returns an array or nested lists as an array of real numbers, with no needless copy."""
     try:
-        return np.asarray(values).astype(np.float64, casting="same_kind")
+        array = np.asarray(values)
+        if array.dtype.kind in "biuf":
+            return array
+        return array.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """Like `as_real`, but always in float64."""
+    array = as_real(name, values)
+    require_memory(f"{name}, of shape {list(array.shape)},", 8 * array.size)
+    return array.astype(np.float64, copy=False)
+
+
 def are_states(values: np.ndarray, num_states: int) -> np.ndarray:
-    return (values >= 0) & (values < num_states) & (values == np.floor(values))
+    whole = values == np.floor(values) if values.dtype.kind == "f" else True
+    return (values >= 0) & (values < num_states) & whole
 
 
 def sums_to_one(total: Any, terms: Any) -> np.ndarray:
@@ -148,18 +185,19 @@ def _check_outcomes(outcomes: Outcomes, shape: tuple[int, int]) -> None:
             )
 
 
-def _renormalised(outcomes: Outcomes, shape: tuple[int, int], terminal: np.ndarray) -> Outcomes:
-    size = shape[0] * shape[1]
-    totals = np.bincount(outcomes.pairs, outcomes.probs, size)
-    valid = sums_to_one(totals, np.bincount(outcomes.pairs, minlength=size))
-    valid |= np.repeat(terminal, shape[1])
+def _renormalised(outcomes: Outcomes, used: np.ndarray) -> np.ndarray:
+    """The probabilities, which must sum to 1 for each pair in the mask `used`."""
+    shape, pairs = used.shape, outcomes.pairs.astype(np.intp)
+    totals = np.bincount(pairs, outcomes.probs, used.size)
+    valid = sums_to_one(totals, np.bincount(pairs, minlength=used.size)) | ~used.ravel()
     if not valid.all():
         pair = int(valid.argmin())
         hint = "" if totals[pair] else " If the state ends the episode, mark it as terminal."
         raise ValueError(
             f"The probabilities of {_place(pair, shape[1])} sum to {totals[pair]:.8g}, not 1.{hint}"
         )
-    return outcomes._replace(probs=outcomes.probs / totals[outcomes.pairs])
+    divisors = totals.astype(np.float64)[pairs]
+    return np.divide(outcomes.probs, divisors, out=divisors)
 
 
 def _start_distribution(start: Any, num_states: int) -> np.ndarray:

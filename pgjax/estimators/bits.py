@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from pgjax.backend import on_cpu
-from pgjax.rows import row_sums
+from pgjax.rows import row_sums, take
 
 ONE = 2**31
 """Probability 1, in the units of a uniform and of the bounds that it is compared with."""
@@ -57,11 +57,6 @@ def bisect(
         return lax.fori_loop(0, (most - 1).bit_length(), halve, (first, count), unroll=True)[0]
     depth = 32 - lax.clz(count.max() - 1)  # A wide row slows only the steps that meet it.
     return lax.fori_loop(jnp.int32(0), depth, halve, (first, count))[0]
-
-
-def take(table: jax.Array, indices: jax.Array) -> jax.Array:
-    """`table[indices]` without the cost of wrapping negative indices."""
-    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def mass(probability: jax.Array) -> jax.Array:

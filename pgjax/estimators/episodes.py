@@ -1,7 +1,6 @@
 """Episodes as padded arrays, for writing one's own estimator."""
 
 import functools
-import weakref
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,13 @@ import numpy as np
 
 from pgjax.arguments import MAX_COUNT, PyTree, any_traced, as_count, as_key, as_params, as_pytree
 from pgjax.envs.mdp import MDP, require_mdp
-from pgjax.estimators.bits import take
+from pgjax.envs.memo import device_copy
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless, replay, spoiled_unless
 from pgjax.hashing import seed_of
-from pgjax.policies import Policy, acting_states, require_valid, tabulate
+from pgjax.policies import Policy, Situations, require_valid, situations_of, tabulate
+from pgjax.rows import take
 
 
 class Episodes(NamedTuple):
@@ -45,11 +45,8 @@ class Episodes(NamedTuple):
 
 class _Problem(NamedTuple):
     tables: Tables
-    states: jax.Array
+    situations: Situations
     discount: jax.Array
-
-
-_problems: weakref.WeakKeyDictionary[MDP, dict[np.dtype, _Problem]] = weakref.WeakKeyDictionary()
 
 
 def sample_episodes(
@@ -75,14 +72,10 @@ def sample_episodes(
     return sampled
 
 
+@device_copy
 def _on_device(mdp: MDP) -> _Problem:
-    """Copies a problem once for each precision. The copies are kept, so they cannot be tracers."""
-    copies, dtype = _problems.setdefault(mdp, {}), jnp.result_type(float)
-    if dtype not in copies:
-        with jax.ensure_compile_time_eval():
-            rest = jax.device_put((acting_states(mdp), np.float64(mdp.discount)))
-            copies[dtype] = _Problem(device_tables(mdp, arrivals=True), *rest)
-    return copies[dtype]
+    discount = jax.device_put(np.float64(mdp.discount))
+    return _Problem(device_tables(mdp, arrivals=True), situations_of(mdp), discount)
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "horizon"))
@@ -94,10 +87,10 @@ def _sample(
     shape: tuple[int, int],
     horizon: int,
 ) -> tuple[Episodes, jax.Array]:
-    tables, states, discount = problem
-    table = tabulate(policy, params, states, tables.num_actions)
+    tables, situations, discount = problem
+    table = tabulate(policy, params, situations, tables.num_actions)
     fixed_params, fixed_table = jax.lax.stop_gradient((params, table))
-    valid = require_valid(policy, fixed_params, states, fixed_table)
+    valid = require_valid(policy, fixed_params, situations, fixed_table)
     walker = make_walker(tables, jnp.exp(fixed_table.log_probs), None)
 
     slots = _walk(walker, seed_of(key), shape[0], min(shape[1], horizon))
@@ -107,7 +100,8 @@ def _sample(
     goes_on = ~walker.ended(slots) & (time + 1 < horizon)
 
     # An episode that starts at its end has no first step to repeat.
-    stand_in = states[0] * tables.num_actions + fixed_table.log_probs[0].argmax().astype(jnp.int32)
+    likeliest = fixed_table.log_probs[0].argmax().astype(jnp.int32)
+    stand_in = situations.states[0] * tables.num_actions + likeliest
     first = jnp.where(mask[:, :1], tables.pair(slots[:, :1]), stand_in)
     pairs = jnp.where(mask, tables.pair(slots), first)
     observations, actions = jnp.divmod(pairs, np.int32(tables.num_actions))

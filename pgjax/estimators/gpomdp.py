@@ -20,7 +20,7 @@ from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless
 from pgjax.hashing import seed_of
-from pgjax.policies import Policy, acting_states
+from pgjax.policies import Policy, Situations, situations_of
 
 MAX_BLOCK = 2**26
 """The most steps × chains that are held at once."""
@@ -67,7 +67,7 @@ def gpomdp(
             f"is {MAX_BLOCK:,} in all. Use fewer chains, and more draws, or a smaller beta."
         )
     ahead = float(beta) ** np.arange(block, 0, -1.0)
-    arrays = (acting_states(mdp), ahead, np.int32(steps), np.int32(-(-warmup // block)))
+    arrays = (situations_of(mdp), ahead, np.int32(steps), np.int32(-(-warmup // block)))
     return Gpomdp(chains, device_tables(mdp), as_pytree(policy), *jax.device_put(arrays))
 
 
@@ -95,7 +95,7 @@ class Gpomdp:
     chains: int = dataclasses.field(metadata={"static": True})
     tables: Tables
     policy: Policy
-    states: jax.Array
+    situations: Situations
     ahead: jax.Array  # βᵏ, from each step of a block to the first of the next.
     steps: jax.Array
     warmup_blocks: jax.Array
@@ -109,7 +109,7 @@ class Gpomdp:
     @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
         probs, gradient, valid = scored_policy(
-            self.policy, params, self.states, self.tables.num_actions
+            self.policy, params, self.situations, self.tables.num_actions
         )
         walker = make_walker(self.tables, probs, None)
         sums, total = self._run(walker, seed_of(as_key(key)))

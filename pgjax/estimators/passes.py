@@ -15,6 +15,7 @@ from pgjax import hashing
 from pgjax.estimators.credit import Weighting, credit
 from pgjax.estimators.rollout import Queue, Rollout, Tape
 from pgjax.estimators.traps import NO_TRAP, find_trap
+from pgjax.sums import RunningSum
 
 
 class Totals(NamedTuple):
@@ -30,26 +31,11 @@ class Totals(NamedTuple):
         return self.too_long | (self.trap != NO_TRAP)
 
 
-class _Sum(NamedTuple):
-    """A sum that carries its rounding error, which a long episode would make into a bias."""
-
-    high: jax.Array
-    low: jax.Array
-
-    def plus(self, x: jax.Array) -> "_Sum":
-        high = self.high + x
-        absorbed = high - self.high
-        return _Sum(high, self.low + ((self.high - (high - absorbed)) + (x - absorbed)))
-
-    def minus(self, other: "_Sum") -> jax.Array:
-        return (self.high - other.high) + (self.low - other.low)
-
-
 class _Progress(NamedTuple):
     """Where a pass stands."""
 
     queue: Queue
-    earned: _Sum  # By each episode so far.
+    earned: RunningSum  # By each episode so far.
     stretches: jax.Array
 
 
@@ -57,7 +43,7 @@ class _Passes(NamedTuple):
     now: _Progress
     tape: Tape
     replaying: jax.Array
-    earned: _Sum  # By each episode in all, once the first pass has ended.
+    earned: RunningSum  # By each episode in all, once the first pass has ended.
     to_credit: jax.Array  # Stretches, likewise.
     totals: Totals
 
@@ -68,7 +54,9 @@ def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
     if rollout.layout.groups == 1:
         return _run_group(rollout, weighting)
 
-    def add_group(carry: tuple[jax.Array, _Sum, Totals]) -> tuple[jax.Array, _Sum, Totals]:
+    def add_group(
+        carry: tuple[jax.Array, RunningSum, Totals],
+    ) -> tuple[jax.Array, RunningSum, Totals]:
         done, returns, totals = carry
         seed = jnp.stack(hashing.threefry(rollout.seed, done.astype(jnp.uint32), jnp.uint32(0)))
         size = jnp.minimum(most, rollout.size - done)
@@ -83,7 +71,7 @@ def run_batch(rollout: Rollout, weighting: Weighting) -> Totals:
     _, returns, totals = jax.lax.while_loop(
         lambda carry: (carry[0] < rollout.size) & ~carry[2].failed,
         add_group,
-        (jnp.int32(0), _Sum(nothing.returns, nothing.returns), nothing),
+        (jnp.int32(0), RunningSum(nothing.returns, nothing.returns), nothing),
     )
     return totals._replace(returns=returns.high + returns.low)
 
@@ -95,7 +83,7 @@ def _run_group(rollout: Rollout, weighting: Weighting) -> Totals:
         sums = credit(rollout, weighting, tape, jnp.zeros_like(tape.returns), tape.returns)
         return Totals(tape.returns.sum(), sums, queue.cursor.too_long > 0, jnp.int32(NO_TRAP))
 
-    nothing = _Sum(tape.returns, tape.returns)
+    nothing = RunningSum(tape.returns, tape.returns)
     start = _Progress(queue, nothing, jnp.int32(0))
 
     # Both passes are turns of one loop, so that the rollout is compiled only once.

@@ -22,8 +22,9 @@ from pgjax.failure import is_replaying, nan_unless, require
 from pgjax.hashing import seed_of
 from pgjax.policies import (
     Policy,
-    acting_states,
+    Situations,
     require_in_range,
+    situations_of,
 )
 
 Baseline = Callable[..., Any]
@@ -63,7 +64,7 @@ def reinforce(
     return Reinforce(
         tables=device_tables(mdp),
         clock=make_clock(mdp.discount, mdp.horizon, max_steps, random_stops=not layout.fits),
-        states=jax.device_put(acting_states(mdp)),
+        situations=situations_of(mdp),
         policy=as_pytree(policy),
         baseline=as_pytree(baseline) if callable(baseline) else None,
         episodes=episodes,
@@ -79,7 +80,7 @@ class Reinforce:
 
     tables: Tables
     clock: Clock
-    states: jax.Array
+    situations: Situations
     policy: Policy
     baseline: Baseline | None
     episodes: int = dataclasses.field(metadata={"static": True})
@@ -95,7 +96,7 @@ class Reinforce:
     @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
         probs, gradient, valid = scored_policy(
-            self.policy, params, self.states, self.tables.num_actions
+            self.policy, params, self.situations, self.tables.num_actions
         )
         baselines = None
         if self.baseline is not None:
@@ -112,15 +113,16 @@ class Reinforce:
 
     def _baselines(self, baseline: Baseline, args: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
         """Evaluates the user's baseline in every state, and says whether that went well."""
-        values = jax.vmap(lambda state: widened(baseline(state, *args)))(self.states)
-        if values.size != len(self.states):
+        states = self.situations.states
+        values = jax.vmap(lambda state: widened(baseline(state, *args)))(states)
+        if values.size != len(states):
             raise ValueError(f"The baseline must return a scalar, not shape {values.shape[1:]}.")
         finite = jnp.isfinite(values.ravel())
         valid = require_in_range("baseline", lambda state: baseline(state, *args), len(values))
         return jax.lax.stop_gradient(values.ravel()), valid & require(
             finite.all(),
             "The baseline is not finite in state {state}.",
-            state=self.states[finite.argmin()],
+            state=states[finite.argmin()],
         )
 
     def _sample(self, walker: TableWalker, seed: jax.Array, size: jax.Array) -> Totals:

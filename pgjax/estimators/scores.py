@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from pgjax.arguments import PyTree, as_params
 from pgjax.derivatives import refusing_derivative
 from pgjax.failure import require
-from pgjax.policies import Policy, PolicyTable, moves_off_zero, require_valid, tabulate
+from pgjax.policies import Policy, PolicyTable, Situations, moves_off_zero, require_valid, tabulate
 
 
 class ScoredPolicy(NamedTuple):
@@ -22,7 +22,7 @@ class ScoredPolicy(NamedTuple):
 
 
 def scored_policy(
-    policy: Policy, params: PyTree, states: jax.Array, num_actions: int
+    policy: Policy, params: PyTree, situations: Situations, num_actions: int
 ) -> ScoredPolicy:
     params = refusing_derivative(
         as_params(params),
@@ -30,8 +30,8 @@ def scored_policy(
         "This draw cannot be differentiated, because that would ignore how the sampled steps "
         "depend on params. Its second result already is the gradient.",
     )
-    table, pullback = jax.vjp(lambda p: tabulate(policy, p, states, num_actions), params)
-    valid = require_valid(policy, params, states, table) & require(
+    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations, num_actions), params)
+    valid = require_valid(policy, params, situations, table) & require(
         ~moves_off_zero(pullback, table, jnp.ones(table.log_probs.shape, bool)),
         "An action has probability 0, which changes with params. It is never sampled, so the "
         "estimate would be biased. Keep the probabilities above 0, or use logits.",

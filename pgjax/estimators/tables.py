@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.envs.mdp import MDP
-from pgjax.estimators.bits import ONE, bisect, choose, take
+from pgjax.estimators.bits import ONE, bisect, choose
+from pgjax.rows import take
 
 
 @jax.tree_util.register_dataclass

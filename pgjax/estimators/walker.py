@@ -9,6 +9,7 @@ from pgjax import hashing
 from pgjax.backend import unroll
 from pgjax.estimators import bits
 from pgjax.estimators.tables import Tables
+from pgjax.rows import take
 
 
 class TableWalker(NamedTuple):
@@ -45,7 +46,7 @@ class TableWalker(NamedTuple):
         return jax.lax.scan(self.step, positions, noise, unroll=unroll())
 
     def observe(self, positions: jax.Array) -> jax.Array:
-        return bits.take(self.tables.next_states, positions)
+        return take(self.tables.next_states, positions)
 
     def ended(self, positions: jax.Array) -> jax.Array:
         return self.observe(positions) == self.tables.sink
@@ -56,7 +57,7 @@ class TableWalker(NamedTuple):
 
     def rewards(self, steps: jax.Array) -> jax.Array:
         """The reward of each step, which is zero for one not taken."""
-        return bits.take(self.tables.rewards, steps)
+        return take(self.tables.rewards, steps)
 
     def baseline(self, steps: jax.Array) -> jax.Array:
         assert self.baselines is not None

@@ -1,92 +1,103 @@
-"""Values and visitation counts of a chain, from the Bellman equations."""
+"""Values and visitation counts with no horizon: (I − γP) v = r and (I − γP)ᵀ η = h."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from pgjax.exact.chain import Chain
-from pgjax.exact.linear import LinearSystem
+from pgjax.exact import graph
+from pgjax.exact.chain import Chain, backup
+from pgjax.exact.linear import ENTRYWISE, EPS, TOLERANCE, Equation, LinearSystem
 
 MAX_LENGTH = 1e12
 """The longest mean episode: the solve's relative error is about 1e-16 times as large."""
-MAX_HORIZON = 10**6
-MAX_HORIZON_STATES = 2**29
 
 
 class Values(NamedTuple):
+    value: np.float64
     v: np.ndarray
     q: np.ndarray
     visits: np.ndarray
     advantages: np.ndarray  # Σ_t γᵗ P(s_t = s) (q_t(s, a) − v_t(s)), which multiplies ∇π(a | s).
+    error_bound: float  # On `value`.
+    method: str
 
 
-def evaluate(chain: Chain, horizon: int | None) -> Values:
-    return unlimited_horizon(chain) if horizon is None else finite_horizon(chain, horizon)
+class Episodic(NamedTuple):
+    """The states whose episodes surely end, and equations that are right for them."""
 
-
-def finite_horizon(chain: Chain, horizon: int, *, discount_visits: bool = True) -> Values:
-    """Backward induction for v_t, then a forward pass for d_t(s) = γᵗ P(s_t = s), or P(s_t = s)."""
-    size = len(chain.start)
-    if horizon > MAX_HORIZON or horizon * size > MAX_HORIZON_STATES:
-        raise ValueError(
-            f"A horizon of {horizon:,} on {size:,} states is past the limit of {MAX_HORIZON:,} "
-            f"steps and {MAX_HORIZON_STATES:,} steps × states. Shorten it, or pass horizon=None."
-        )
-    v = np.zeros((horizon + 1, size))
-    for t in reversed(range(horizon)):
-        v[t] = chain.rewards + chain.discount * (chain.transitions @ v[t + 1])
-
-    forward = (chain.discount if discount_visits else 1) * chain.transitions.T
-    d, visits, advantages = chain.start, np.zeros(size), np.zeros(chain.policy.shape)
-    for t in range(horizon):
-        visits += d
-        advantages += d[:, None] * (chain.backup(v[t + 1]) - v[t, :, None])
-        d = forward @ d
-    return Values(v[0].copy(), chain.backup(v[1]), visits, advantages)
+    states: np.ndarray
+    system: LinearSystem
+    longest: float  # No episode from those states lasts longer, on average.
 
 
 def unlimited_horizon(chain: Chain) -> Values:
-    """Solves (I − γP) v = r and (I − γP)ᵀ η = h. Where v is undefined, it is NaN."""
-    states, system = _well_posed_part(chain)
-    v, visits = np.full(len(states), np.nan), np.zeros(len(states))
-    v[states] = system.solve(chain.rewards[states])
-    visits[states] = system.solve(chain.start[states], transpose=True)
-    q = chain.backup(v)
-    return Values(v, q, visits, chain.advantages(visits, q))
+    """Where v is undefined, it is NaN."""
+    states, system, longest = episodic_part(chain, chain.mdp.discount)
+    rewards, v, visits = chain.rewards * states, None, None
+    stakes = chain.average(np.abs(chain.dynamics.rewards))
+    # An iteration is accurate relative to the largest value, and J may be far smaller than that.
+    for tolerance in (TOLERANCE, 0, ENTRYWISE):
+        equations = Equation(rewards, False, v), Equation(chain.start, True, visits)
+        v, visits = system.solve(*equations, tolerance=tolerance)
+        v[chain.mdp.terminal], visits = 0, np.maximum(visits, 0) * states
+        q = backup(chain.mdp, np.where(states, v, np.nan))
+        residual = np.where(states, np.abs(chain.average(q) - v), 0)
+        # J's error is η · residual, for the true η. The second term allows for the error of ours.
+        error = total(visits, residual) + longest * system.slack * visits.sum() * residual.max()
+        floor = rounding(chain, total(visits, 2 * np.abs(v) + stakes))
+        if not system.slack or error <= 10 * TOLERANCE * total(visits, stakes) + floor:
+            break
+    value, v = total(chain.start, v), np.where(states, v, np.nan)
+    return Values(value, v, q, visits, chain.advantages(visits, q), error + floor, system.method)
 
 
-def _well_posed_part(chain: Chain) -> tuple[np.ndarray, LinearSystem]:
-    """Returns a mask of states whose episodes surely end, and their equations.
+def total(weights: np.ndarray, x: np.ndarray) -> np.float64:
+    """A dot product by pairwise summation, which keeps its digits over a million terms."""
+    return (weights * x).sum()
 
-    It holds all that the start can reach, or else the problem is refused.
-    """
-    matrix = chain.bellman_matrix()
-    if (1 - chain.discount) * MAX_LENGTH >= 1:
-        return np.ones(len(chain.start), bool), LinearSystem(matrix)
+
+def rounding(chain: Chain, terms: float) -> float:
+    """The most that rounding does to Bellman equations whose terms have this size in all."""
+    return float(EPS * (chain.dynamics.widest + chain.mdp.num_actions + 16) * terms)
+
+
+def always_ends(discount: float) -> bool:
+    """Whether the discount alone keeps episodes short enough to solve."""
+    return (1 - discount) * MAX_LENGTH >= 1
+
+
+def episodic_part(chain: Chain, discount: float) -> Episodic:
+    """It holds all that the start can reach, or else the problem is refused."""
+    if always_ends(discount):
+        return Episodic(np.ones(len(chain.start), bool), chain.system(discount), 1 / (1 - discount))
+
+    def reached() -> np.ndarray:
+        return graph.reachable_from(chain.moves, chain.start > 0)
 
     remedy = "Give the problem a horizon or a discount below 1, or change the policy."
-    reached = chain.reachable_from(chain.start > 0)
-    stuck = ~chain.leading_to(chain.exits > 0)
-    if (stuck & reached).any():
+    stuck = chain.stuck()
+    if stuck.any() and (met := stuck & reached()).any():
         raise ValueError(
-            f"The policy never terminates from {listed(stuck & reached)}, which the start "
+            f"The policy never terminates from {graph.listed(met)}, which the start "
             f"reaches, so J is undefined at discount 1. {remedy}"
         )
     # Every state that can be solved, if that goes well; otherwise those that J depends on.
-    for states in (~chain.leading_to(stuck), reached | (chain.exits == 1)):
-        system = LinearSystem(matrix if states.all() else matrix[states][:, states])
-        lengths = np.ones(len(states))
-        lengths[states] = system.solve(lengths[states])
-        too_long = ~((lengths > 0.5) & (lengths <= MAX_LENGTH))
-        if not too_long.any():
-            return states, system
+    for choose in (
+        lambda: ~graph.leading_to(chain.moves, stuck),
+        lambda: reached() | (chain.exits == 1),
+    ):
+        states = choose()
+        system = chain.system(discount, stops=~states)
+        lengths = mean_lengths(system, len(states))
+        if not (too_long := states & (lengths > MAX_LENGTH)).any():
+            return Episodic(states, system, lengths.max(initial=1, where=states))
     raise ValueError(
-        f"The policy almost never terminates from {listed(too_long)}: episodes last over "
+        f"The policy almost never terminates from {graph.listed(too_long)}: episodes last over "
         f"{MAX_LENGTH:g} steps, which float64 cannot solve. {remedy}"
     )
 
 
-def listed(mask: np.ndarray) -> str:
-    states = np.flatnonzero(mask)
-    more = f" and {len(states) - 10:,} more" if len(states) > 10 else ""
-    return f"state{'s' * (len(states) > 1)} {', '.join(map(str, states[:10]))}{more}"
+def mean_lengths(system: LinearSystem, size: int) -> np.ndarray:
+    """The mean steps to the end from each state, or infinity where rounding has swamped them."""
+    (lengths,) = system.solve(Equation(np.ones(size)))
+    return np.where(lengths > 0.5, lengths, np.inf)

@@ -12,11 +12,13 @@ from pgjax.failure import replay
 from pgjax.policies import (
     Policy,
     PolicyTable,
-    acting_states,
+    Situations,
     moves_off_zero,
     require_valid,
+    situations_of,
     tabulate,
 )
+from pgjax.vectors import Layout, flatten
 
 
 class FixedPolicy:
@@ -24,34 +26,40 @@ class FixedPolicy:
 
     Attributes:
         probs: π(a | s), [S, A].
+        dtype: The precision that the policy runs at.
+        inputs: The first three arguments of `tabulate`.
     """
 
     def __init__(self, mdp: MDP, policy: Policy, params: PyTree) -> None:
         self.params = as_params(params)
-        self._inputs = inputs = (as_pytree(policy), self.params, acting_states(mdp))
+        self.inputs = inputs = (as_pytree(policy), self.params, situations_of(mdp))
         log_probs, valid = _evaluate(*inputs, mdp.num_actions)
         if any_traced(log_probs):
             raise TypeError("solve runs in NumPy, so it cannot be used under jit, vmap or grad.")
         if not valid:
             raise ValueError(replay(lambda *x: _evaluate(*x, mdp.num_actions), *inputs)[0])
-        probs = np.exp(np.asarray(log_probs, np.float64))
-        self.probs, self._dtype = probs / probs.sum(1, keepdims=True), log_probs.dtype
+        self.probs, self.dtype = np.exp(np.asarray(log_probs), dtype=np.float64), log_probs.dtype
+        self.probs /= np.einsum("sa->s", self.probs)[:, None]
 
     def gradient(self, advantages: np.ndarray) -> PyTree:
         """Σ advantages ∇π, as Σ π advantages ∇ log π where π > 0, which keeps more digits."""
         undefined = np.isnan(advantages)
-        advantages = np.where(undefined, 0, advantages)
-        on_log_probs, on_probs = self.probs * advantages, np.where(self.probs == 0, advantages, 0)
+        if undefined.any():
+            advantages = np.where(undefined, 0, advantages)
+        on_log_probs, never = self.probs * advantages, self.probs == 0
         # Scaled, so that a tiny or huge gradient stays within the range of the policy's dtype.
-        scale = np.abs(on_log_probs).max() or 1
-        scaled: list[Any] = [(x / scale).astype(self._dtype) for x in (on_log_probs, on_probs)]
-        grad, reaches_undefined = _pull_back(*self._inputs, PolicyTable(*scaled), undefined)
+        scale = max(on_log_probs.max(), -on_log_probs.min()) or 1
+        on_log_probs /= scale
+        on_probs = np.zeros(never.shape, self.dtype)
+        on_probs[never] = advantages[never] / scale
+        scaled: list[Any] = [on_log_probs.astype(self.dtype), on_probs]
+        grad, reaches_undefined = _pull_back(*self.inputs, PolicyTable(*scaled), undefined)
         if reaches_undefined:
             raise ValueError(
                 "J has no gradient here: an action of probability 0, which changes with params, "
                 "leads to states where the policy never terminates."
             )
-        grad = jax.tree.map(lambda g: scale * np.asarray(g, np.float64), grad)
+        grad = jax.tree.map(lambda g: np.multiply(np.asarray(g), scale, dtype=np.float64), grad)
         for name, leaf in named_leaves("grad", grad).items():
             if not np.isfinite(leaf).all():
                 raise ValueError(
@@ -59,19 +67,54 @@ class FixedPolicy:
                 )
         return grad
 
+    def moves_off_zero(self, at: np.ndarray) -> bool:
+        """Whether an action in the mask `at` has probability 0, which changes with params."""
+        zeros: Any = np.zeros(at.shape, self.dtype)
+        return bool(at.any() and _pull_back(*self.inputs, PolicyTable(zeros, zeros), at)[1])
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """That of params, as one vector [K]."""
+        return Layout("params", self.params)
+
+    def scores(self, direction: np.ndarray) -> np.ndarray:
+        """direction · ∇ log π(a | s), as [S, A] for a vector [K]. It is zero where π is."""
+        scale = np.abs(direction).max() or 1
+        scores = _push_forward(
+            *self.inputs, self.layout.tree(direction / scale), self.probs.shape[1]
+        )
+        return np.where(self.probs > 0, scale * np.asarray(scores, np.float64), 0)
+
+    def sum_of_scores(self, weights: np.ndarray) -> np.ndarray:
+        """Σ weights ∇ log π, as a vector [K] for weights [S, A]."""
+        return flatten(self.gradient(weights / np.where(self.probs > 0, self.probs, np.inf)))
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _push_forward(
+    policy: Policy, params: PyTree, situations: Situations, direction: PyTree, num_actions: int
+) -> jax.Array:
+    tangents = jax.tree.map(lambda d, p: d.astype(p.dtype), direction, params)
+    _, table = jax.jvp(lambda p: tabulate(policy, p, situations, num_actions), [params], [tangents])
+    return table.log_probs
+
 
 @functools.partial(jax.jit, static_argnums=3)
 def _evaluate(
-    policy: Policy, params: PyTree, states: jax.Array, num_actions: int
+    policy: Policy, params: PyTree, situations: Situations, num_actions: int
 ) -> tuple[jax.Array, jax.Array]:
-    table = tabulate(policy, params, states, num_actions)
-    return table.log_probs, require_valid(policy, params, states, table)
+    table = tabulate(policy, params, situations, num_actions)
+    return table.log_probs, require_valid(policy, params, situations, table)
 
 
 @jax.jit
 def _pull_back(
-    policy: Policy, params: PyTree, states: jax.Array, weights: PolicyTable, undefined: jax.Array
+    policy: Policy,
+    params: PyTree,
+    situations: Situations,
+    weights: PolicyTable,
+    undefined: jax.Array,
 ) -> tuple[PyTree, jax.Array]:
-    table, pullback = jax.vjp(lambda p: tabulate(policy, p, states, undefined.shape[1]), params)
+    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations, undefined.shape[1]), params)
     (grad,) = pullback(weights._replace(probs=None) if table.probs is None else weights)
     return grad, moves_off_zero(pullback, table, undefined)

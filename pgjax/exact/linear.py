@@ -1,81 +1,152 @@
-"""Solving (I − γP) x = b and its transpose, to the relative accuracy of each entry."""
+"""Solving (I − γP) x = b and its transpose, by whichever method suits the chain.
 
+Sweeps come first, and give up within a few steps unless the chain mixes fast. BiCGSTAB follows, for
+as long as it is cheaper than factors would be. Factors come last. No iteration's answer is taken
+until its residual has been checked.
+"""
+
+import concurrent.futures
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse import csgraph
-from scipy.sparse import linalg as sparse_linalg
+from scipy import sparse
 
-_DENSE_SIZE = 200
-_KRYLOV_ITERATIONS = 300
-_REFINEMENTS = 40
-_BACKWARD_ERROR = 1e-14
+from pgjax.exact.elimination import Elimination, Factors, dense_factors
+from pgjax.exact.graph import Matrix, edges
+from pgjax.exact.iteration import Accuracy, Attempt, FixedPoint, Operator, refine, sweep
+from pgjax.memory import require_memory
+
+TOLERANCE = 1e-10
+"""The error that iterations aim at, relative to the largest entry."""
+ENTRYWISE = -1.0
+"""A tolerance that asks for every entry to its own digits, however tiny."""
+
+EPS = float(np.finfo(float).eps)
+_TINY, _SMALL = 128, 2**15  # States. The first are always factored; the second if that is cheap.
+_WORTH_A_THREAD = 2**18  # Entries.
+
+
+class Equation(NamedTuple):
+    b: np.ndarray
+    transpose: bool = False
+    guess: np.ndarray | None = None
 
 
 class LinearSystem:
-    """Solves with a diagonally dominant matrix. A singular one gives NaN or infinity.
+    """The matrix diag(`leak` + γ `moving`) − γ `moves`. A singular one gives NaN or infinity.
 
-    Factors are cheap for a small, dense or banded matrix, and ruinous for a large random one, where
-    BiCGSTAB converges fast. So that is tried there, verified, and replaced by factors if it fails.
+    Attributes:
+        method: That of the last solve: "sweeps", "BiCGSTAB" or "LU". It only ever moves on.
+        slack: The most that the last solve left of a residual, relative to the solution's norm.
+            It is zero if each equation holds to the rounding of its own terms.
     """
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        size = matrix.shape[0]
-        self._matrix = matrix
-        self._dense = size <= _DENSE_SIZE or matrix.nnz > size**2 / 10
-        self._iterate = not self._dense and _bandwidth(matrix) > 3 * math.sqrt(size)
+    def __init__(
+        self,
+        moves: Matrix,
+        moving: np.ndarray,
+        discount: float,
+        leak: np.ndarray,
+        elimination: Callable[[], Elimination],
+    ) -> None:
+        self._moves, self._discount, self._elimination = moves, discount, elimination
+        self._leak, self._diagonal, size = leak, leak + discount * moving, len(leak)
+        direct = size <= _TINY or (size <= _SMALL and self._iterations_for_factors() < 20)
+        self.method, self.slack = "LU" if direct else "sweeps", 0.0
 
-    def solve(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
-        if self._iterate:
-            x = _refined_bicgstab(self._matrix.T if transpose else self._matrix, b)
-            if x is not None:
-                return x
-            self._iterate = False
-        return self._factored(b, transpose)
+    def solve(self, *equations: Equation, tolerance: float = TOLERANCE) -> list[np.ndarray]:
+        if self.method != "LU":
+            with np.errstate(all="ignore"):
+                if solved := self._iterate(equations, tolerance):
+                    return solved
+        self.method, self.slack = "LU", 0.0
+        return [self._factors(b, transpose) for b, transpose, _ in equations]
+
+    def _iterate(self, equations: Sequence[Equation], tolerance: float) -> list[np.ndarray] | None:
+        shortest = self._leak.min()  # One over the longest that an episode can last, on average.
+        rounding = EPS * (16 + math.sqrt(len(self._leak)) / 4)
+        accuracy = Accuracy(tolerance * shortest, tolerance, rounding, tolerance == ENTRYWISE)
+        # Visits are solved for as flows out of each state, whose equations have a unit diagonal.
+        units = [self._diagonal if equation.transpose else 1.0 for equation in equations]
+        attempts = [
+            Attempt(0 * b if guess is None or accuracy.entrywise else guess * unit, False)
+            for (b, _, guess), unit in zip(equations, units, strict=True)
+        ]
+
+        def advance(method: Callable[[Equation, np.ndarray], Attempt]) -> bool:
+            @np.errstate(all="ignore")
+            def one(equation: Equation, last: Attempt) -> Attempt:
+                return last if last.converged else method(equation, last.x)
+
+            if len(equations) > 1 and self._moves.size > _WORTH_A_THREAD:
+                with concurrent.futures.ThreadPoolExecutor() as pool:
+                    attempts[:] = pool.map(one, equations, list(attempts))
+            else:
+                attempts[:] = map(one, equations, list(attempts))
+            return all(attempt.converged for attempt in attempts)
+
+        def by_sweeps(equation: Equation, x: np.ndarray) -> Attempt:
+            return sweep(self._fixed_point(equation), x, accuracy)
+
+        def by_krylov(equation: Equation, x: np.ndarray) -> Attempt:
+            preconditioner = functools.partial(self._preconditioner, equation.transpose)
+            return refine(self._fixed_point(equation), x, accuracy, budget, preconditioner)
+
+        if self.method != "sweeps" or accuracy.entrywise or not advance(by_sweeps):
+            if self.method == "sweeps" and sparse.issparse(self._moves):
+                self._moves = edges(self._moves)  # Actions often share their successors.
+            self.method, budget = "BiCGSTAB", self._iterations_for_factors()
+            # On a grid it takes about 15 √length iterations, and factors are the more accurate.
+            digits = 10 if tolerance <= 0 else -math.log10(tolerance)
+            expected = math.inf if accuracy.entrywise else 3 * digits / np.sqrt(shortest)
+            if budget < min(expected, 1000) or not advance(by_krylov):
+                return None
+        self.slack = 0.0 if accuracy.entrywise else max(accuracy.of_size, rounding)
+        return [attempt.x / unit for attempt, unit in zip(attempts, units, strict=True)]
+
+    def _iterations_for_factors(self) -> float:
+        """How many of BiCGSTAB take as long as factoring."""
+        products = 2 * self._moves.size if sparse.issparse(self._moves) else self._moves.size / 2
+        return self._elimination().work / (products + 3 * len(self._leak) + 30_000)
+
+    def _fixed_point(self, equation: Equation) -> FixedPoint:
+        scale, leak = self._discount / self._diagonal, self._leak / self._diagonal
+        if equation.transpose:
+            arrivals = self._moves.T
+            return FixedPoint(lambda x: arrivals @ (scale * x), equation.b, leak, True)
+
+        def apply(x: np.ndarray) -> np.ndarray:
+            ahead = self._moves @ x
+            ahead *= scale
+            return ahead
+
+        return FixedPoint(apply, equation.b / self._diagonal, leak, False)
+
+    def _preconditioner(self, transpose: bool) -> Operator:
+        """Follows each state's likeliest move exactly, which suits a nearly deterministic chain."""
+        factors, diagonal = self._likeliest_factors, self._diagonal
+        if transpose:
+            return lambda b: diagonal * factors(b, True)
+        return lambda b: factors(diagonal * b, False)
 
     @functools.cached_property
-    def _factored(self) -> Callable[[np.ndarray, bool], np.ndarray]:
-        # The transpose is dominant by columns, so no rows are swapped and tiny entries stay exact.
-        transposed = self._matrix.T
-        if self._dense:
-            lu, pivots, _ = linalg.lapack.dgetrf(transposed.toarray(), overwrite_a=True)
-            return lambda b, transpose: linalg.lapack.dgetrs(lu, pivots, b, trans=not transpose)[0]
-        try:
-            factors = sparse_linalg.splu(
-                transposed, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-            )
-        except RuntimeError:  # Exactly singular.
-            return lambda b, transpose: np.full_like(b, np.nan)
-        return lambda b, transpose: factors.solve(b, "N" if transpose else "T")
+    def _likeliest_factors(self) -> Factors:
+        moves = sparse.csr_array(self._moves)
+        rows = np.repeat(np.arange(moves.shape[0]), np.diff(moves.indptr))
+        moves = moves.copy()
+        moves.data *= self._discount * (2 * self._discount * moves.data > self._diagonal[rows])
+        return Elimination(moves).factor(self._diagonal, moves)  # One edge a state makes no fill.
 
-
-def _bandwidth(matrix: sparse.csr_array) -> int:
-    """How far entries lie from the diagonal in a good ordering: about √S for a plane grid."""
-    places = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
-    rows, columns = matrix.tocoo().coords
-    return int(np.abs(places[rows] - places[columns]).max())
-
-
-def _refined_bicgstab(matrix: sparse.sparray, b: np.ndarray) -> np.ndarray | None:
-    """Returns x whose every equation holds to rounding, or None."""
-    magnitudes, jacobi = abs(matrix), sparse.diags_array(1 / matrix.diagonal())
-    x = np.zeros_like(b)
-    for _ in range(_REFINEMENTS):
-        residual = b - matrix @ x
-        # Equations that hold are left alone, or their rounding would drown those of tiny entries.
-        slack = _BACKWARD_ERROR * (magnitudes @ np.abs(x) + np.abs(b)) + 1e-280
-        residual[np.abs(residual) <= slack] = 0
-        scale = np.abs(residual).max()
-        if scale == 0:
-            return x
-        correction, status = sparse_linalg.bicgstab(
-            matrix, residual / scale, rtol=1e-8, maxiter=_KRYLOV_ITERATIONS, M=jacobi
+    @functools.cached_property
+    def _factors(self) -> Factors:
+        if len(self._leak) <= _TINY:
+            return dense_factors(self._diagonal, self._discount * self._moves)
+        require_memory(
+            f"Iterations do not converge on these {len(self._leak):,} states, so slowly does the "
+            "policy's chain mix or end. A smaller discount would help. Factoring it",
+            self._elimination().bytes,
         )
-        # A breakdown, whose status is negative, still leaves a better start for the next round.
-        if status > 0 or not np.isfinite(correction).all():
-            return None
-        x += scale * correction
-    return None
+        return self._elimination().factor(self._diagonal, self._discount * self._moves)

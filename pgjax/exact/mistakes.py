@@ -4,13 +4,14 @@ Dropping the weight γᵗ puts undiscounted visits into the policy gradient theo
 large batch's steps divides the gradient by the mean length of an episode.
 """
 
-import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pgjax.arguments import PyTree
-from pgjax.exact.bellman import finite_horizon, unlimited_horizon
+from pgjax.exact.bellman import episodic_part
 from pgjax.exact.chain import Chain
+from pgjax.exact.horizon import finite_horizon, steps_that_matter
+from pgjax.exact.linear import Equation
 from pgjax.exact.small_batches import step_means
 from pgjax.exact.solution import Solution
 
@@ -39,14 +40,12 @@ def without_discount(solution: Solution) -> list[Undiscounted]:
     if mdp.discount == 1:
         return [Undiscounted(solution.grad, solution.visits.sum(), False)]
     chain = Chain(mdp, policy.probs)
-    if mdp.horizon is not None:
-        values = finite_horizon(chain, mdp.horizon, discount_visits=False)
+    if horizon := steps_that_matter(mdp):
+        values = finite_horizon(chain, horizon, discount_visits=False)
         return [Undiscounted(policy.gradient(values.advantages), values.visits.sum(), False)]
 
     def going_on_with(chance: float) -> Undiscounted:
-        stopped = copy.copy(chain)
-        stopped.discount = chance
-        visits = unlimited_horizon(stopped).visits
+        (visits,) = episodic_part(chain, chance).system.solve(Equation(chain.start, transpose=True))
         grad = policy.gradient(chain.advantages(visits, solution.q))
         return Undiscounted(grad, visits.sum(), chance < 1)
 

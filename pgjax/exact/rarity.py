@@ -9,8 +9,8 @@ import dataclasses
 import numpy as np
 
 from pgjax.arguments import PyTree
-from pgjax.exact.bellman import evaluate
 from pgjax.exact.chain import Chain
+from pgjax.exact.horizon import evaluate
 from pgjax.exact.solution import Solution
 
 _UNLIKELY = 0.01
@@ -36,8 +36,8 @@ class Rarity:
         """Roughly the part of ∇J that the `count` rarest hold because the policy avoids them."""
         solution, probs = self._solution, self._policy.probs
         avoided = ~self._still_taken(self._rarest(count)) & (probs < _UNLIKELY)
-        advantages = solution.visits[:, None] * np.nan_to_num(solution.q - solution.v[:, None])
-        return self._policy.gradient(advantages * avoided)
+        gains = np.nan_to_num(solution.q - solution.v[:, None], neginf=0)
+        return self._policy.gradient(solution.visits[:, None] * gains * avoided)
 
     def gradients_without(self, count: int) -> tuple[PyTree, PyTree]:
         """Returns the mean without the `count` rarest, with no baseline and with v as one.
@@ -49,7 +49,7 @@ class Rarity:
             rewards=np.where(rare, 0, outcomes.rewards), terminated=outcomes.terminated | rare
         )
         chain = Chain(dataclasses.replace(self._mdp, outcomes=cut), self._policy.probs)
-        advantages = evaluate(chain, self._mdp.horizon).advantages
+        advantages = evaluate(chain).advantages
         gradient = self._policy.gradient
         return gradient(advantages), gradient(advantages * self._still_taken(rare))
 

@@ -49,12 +49,12 @@ def step_means(mdp: MDP, policy: np.ndarray) -> Iterator[tuple[np.ndarray, int, 
 def _running(chain: Chain, horizon: int | None, most: int) -> list[np.ndarray]:
     """Returns P(s_t = s) for each step that episodes reach, or nothing if those are over `most`."""
     running: list[np.ndarray] = []
-    now, forward = chain.start, chain.transitions.T
+    now = chain.start
     while now.sum() > _NEGLIGIBLE and len(running) != horizon:
         if len(running) == most:
             return []
         running.append(now)
-        now = forward @ now
+        now = chain.forward(now)
     return running
 
 

@@ -58,7 +58,9 @@ def test_a_garnet_follows_its_seed():
     assert values[0] == values[1] != values[2]
 
 
-@pytest.mark.parametrize(("sizes", "message"), [((3, 2, 4), "branching"), ((10**9, 4, 4), "more")])
+@pytest.mark.parametrize(
+    ("sizes", "message"), [((3, 2, 4), "branching"), ((10**9, 4, 4), "16,000,000,000 outcomes")]
+)
 def test_an_impossible_garnet_is_refused(sizes, message):
     with pytest.raises(ValueError, match=message):
         garnet(*sizes)

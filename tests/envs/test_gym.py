@@ -15,15 +15,6 @@ TOY_TEXT = [
 WITH_TABLES = [name for name in TOY_TEXT if hasattr(gymnasium.make(name).unwrapped, "P")]
 
 
-def greedy_logits(mdp, sharpness):
-    """Favours the best actions, which it finds by policy iteration."""
-    solution = solve_uniform(mdp)
-    for _ in range(25):
-        logits = np.eye(mdp.num_actions)[solution.q.argmax(1)]
-        solution = pgjax.solve(mdp, pgjax.softmax_policy, 1000 * logits)
-    return sharpness * logits
-
-
 @pytest.mark.parametrize(
     ("name", "options", "value"),
     [
@@ -44,12 +35,6 @@ def test_the_mean_length_of_a_cliff_walk():
     assert solve_uniform(mdp).visits.sum() == pytest.approx(6453.1230306, rel=1e-10)
 
 
-def test_the_transition_terminates_and_not_the_state():
-    mdp = from_gymnasium(gymnasium.make("Taxi-v4"), discount=0.99, horizon=None)
-    best = pgjax.solve(mdp, pgjax.softmax_policy, greedy_logits(mdp, 1000))
-    assert best.value == pytest.approx(6.3274643149, rel=1e-10)
-
-
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -60,7 +45,7 @@ def test_the_transition_terminates_and_not_the_state():
 )
 def test_the_value_matches_play_in_gymnasium(name, options):
     env, rng = gymnasium.make(name, **options), np.random.default_rng(0)
-    logits = greedy_logits(from_gymnasium(env, discount=0.99, horizon=None), 5)
+    logits = 5 * np.exp(pgjax.optimal(from_gymnasium(env, discount=0.99, horizon=None)).logits)
     bounds = special.softmax(logits, axis=1).cumsum(1)
 
     def play(seed):

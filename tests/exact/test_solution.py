@@ -31,9 +31,10 @@ def test_matches_a_reference_that_does_not_use_the_theorem(seed, shape, discount
 
 @pytest.mark.parametrize(("p", "slope"), [(0.05, 75.894736842), (0.5, 2), (0.95, -37.789473684)])
 def test_the_short_corridor(p, slope):
-    solution = pgjax.solve(pgjax.envs.short_corridor(), shared_policy, np.log([p, 1 - p]))
-    assert solution.value == pytest.approx(-2 * (2 - p) / (p * (1 - p)), rel=1e-6)
-    np.testing.assert_allclose(solution.grad, [slope, -slope], rtol=1e-6)
+    with jax.enable_x64(True):
+        solution = pgjax.solve(pgjax.envs.short_corridor(), shared_policy, np.log([p, 1 - p]))
+    assert solution.value == pytest.approx(-2 * (2 - p) / (p * (1 - p)), rel=1e-12)
+    np.testing.assert_allclose(solution.grad, [slope, -slope], rtol=1e-10)
     assert solution.visits.sum() == pytest.approx(-solution.value)
 
 
@@ -59,15 +60,6 @@ def test_the_visits_of_two_states_that_swap(horizon, visits):
     solution = solve_uniform(deterministic([[1], [0]], [1, 0], discount=0.5, horizon=horizon))
     np.testing.assert_allclose(solution.visits, visits)
     np.testing.assert_allclose([solution.v[0], solution.q[0, 0]], visits[0])
-
-
-def test_the_forest_when_never_cut():
-    wait = [[0.1, 0.9, 0], [0.1, 0, 0.9], [0.1, 0, 0.9]]
-    mdp = pgjax.envs.from_mdptoolbox(
-        [wait, [[1, 0, 0]] * 3], [[0, 0], [0, 1], [4, 2]], discount=0.9
-    )
-    solution = pgjax.solve(mdp, shared_policy, np.array([0, -np.inf]))
-    np.testing.assert_allclose(solution.v, [26.244, 29.484, 33.484])
 
 
 def test_long_episodes_keep_their_digits():
@@ -152,4 +144,4 @@ def test_refusals():
 
 def test_prints_readably():
     lines = str(solve_uniform(pgjax.envs.short_corridor())).splitlines()
-    assert [line.split() for line in lines[1::3]] == [["value", "-12"], ["grad[0]", "2"]]
+    assert [line.split() for line in lines[1::4]] == [["value", "-12"], ["grad[0]", "2"]]

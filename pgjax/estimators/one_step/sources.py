@@ -16,6 +16,7 @@ from pgjax.distributions import Bernoulli, Categorical, Normal, all_probs
 from pgjax.estimators import bits
 from pgjax.estimators.one_step.noise import Independent, Noise
 from pgjax.integrand import Integrand
+from pgjax.rows import take
 
 
 class Samples(NamedTuple):
@@ -87,7 +88,7 @@ def _log_prob_of_categories(
         return lambda x: jnp.where(x == 1, one, zero)
     table = own.logits.ravel()
     firsts = integrand.by_row(jnp.arange(0, len(table), own.num_categories, jnp.int32))
-    return lambda x: bits.take(table, firsts[None] + x)
+    return lambda x: take(table, firsts[None] + x)
 
 
 def _normal(integrand: Integrand, own: Normal) -> Source:

@@ -8,12 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from pgjax.arguments import PyTree, named_leaves, other_structure
-from pgjax.exact.enumeration import Expectation
-from pgjax.exact.solution import Solution
-
-
-def gradient_of(exact: Solution | Expectation | PyTree) -> PyTree:
-    return exact.grad if isinstance(exact, Solution | Expectation) else exact
 
 
 def flatten(gradient: PyTree) -> np.ndarray:
@@ -76,6 +70,11 @@ class Layout:
                     + stacked * " Every leaf needs the same number of draws, along axis 0."
                 )
         return arrays
+
+    def tree(self, vector: np.ndarray) -> PyTree:
+        """The inverse of `flatten`."""
+        leaves = (vector[at].reshape(self._shapes[path]) for path, at in self.columns.items())
+        return self._structure.unflatten(leaves)
 
     def entry(self, i: int) -> str:
         """Names entry i of the flat vector, such as `['w'][0, 3]`."""

@@ -1,0 +1,110 @@
+"""MDPs from the layouts of MDPtoolbox and QuantEcon, neither of which is imported."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pgjax.envs.arrays import count_entries, from_arrays, holds_objects
+from pgjax.envs.mdp import MDP, Outcomes, as_numbers, build_mdp, pair_numbers, require_room
+
+
+def from_mdptoolbox(
+    P: Any,
+    R: Any,
+    *,
+    discount: float,
+    start: Any = None,
+    horizon: int | None = None,
+    average_reward: bool = False,
+) -> MDP:
+    """Makes an MDP from the action-first layout of MDPtoolbox.
+
+    Args:
+        P: [A, S, S], or a sequence of A matrices [S, S], dense or sparse.
+        R: [S], [S, A], or laid out like `P`.
+        discount: γ, in [0, 1].
+        start: A state, or probabilities [S]. By default all states are equally likely.
+        horizon: The most steps in an episode.
+        average_reward: Whether J is the reward per step in the long run. It needs `discount=1`.
+    """
+    if not _is_stack(P):
+        raise ValueError("P must hold one matrix [S, S] for each action.")
+    transitions = _interleaved("P", P)
+    return from_arrays(
+        transitions,
+        _interleaved("R", R) if _is_stack(R) else R,
+        _uniform_unless(start, transitions.shape[1]),
+        discount=discount,
+        horizon=horizon,
+        average_reward=average_reward,
+    )
+
+
+def from_quantecon(
+    ddp: Any, *, start: Any = None, horizon: int | None = None, average_reward: bool = False
+) -> MDP:
+    """Makes an MDP from a `DiscreteDP`, in its product form or its state-action pair form.
+
+    An action is infeasible if its reward is −∞ or its pair is not listed. It is never taken: the
+    solver and the samplers renormalise a policy over the others.
+
+    Args:
+        ddp: The problem. Its `beta` is the discount.
+        start: A state, or probabilities [S]. By default all states are equally likely.
+        horizon: The most steps in an episode.
+        average_reward: Whether J is the reward per step in the long run, whatever `beta` is.
+    """
+    if not all(hasattr(ddp, name) for name in ("R", "Q", "beta", "s_indices", "a_indices")):
+        raise TypeError(f"Expected QuantEcon's DiscreteDP, but got {type(ddp).__name__}.")
+    rewards, num_states = as_numbers("R", ddp.R).ravel(), ddp.Q.shape[-1]
+    if ddp.s_indices is None:
+        num_actions, pairs = ddp.Q.shape[1], np.arange(len(rewards))
+    else:
+        num_actions = int(ddp.a_indices.max()) + 1
+        pairs = ddp.s_indices.astype(np.int64) * num_actions + ddp.a_indices
+    shape = num_states, num_actions
+    matrix = ddp.Q if sparse.issparse(ddp.Q) else as_numbers("Q", ddp.Q).reshape(-1, num_states)
+    require_room(*shape, count_entries(matrix))
+
+    matrix = sparse.csr_array(matrix)
+    rows = pair_numbers(np.diff(matrix.indptr), len(pairs))  # DiscreteDP has sorted them.
+    feasible = np.zeros(shape, bool)
+    feasible.flat[pairs[rewards != -np.inf]] = True
+    ends = np.zeros(len(rows), bool)
+    return build_mdp(
+        Outcomes(pairs[rows], matrix.indices, matrix.data, rewards[rows], ends),
+        shape,
+        _uniform_unless(start, num_states),
+        discount=1.0 if average_reward else ddp.beta,
+        horizon=horizon,
+        average_reward=bool(average_reward),
+        feasible=feasible,
+    )
+
+
+def _uniform_unless(start: Any, num_states: int) -> Any:
+    return np.full(num_states, 1 / num_states) if start is None else start
+
+
+def _is_stack(x: Any) -> bool:
+    """Whether `x` is a sequence of matrices, going by its first entries."""
+    depth = 0
+    while holds_objects(x) and len(x):
+        x, depth = x[0], depth + 1
+    return depth + np.ndim(x) == 3
+
+
+def _interleaved(name: str, stack: Any) -> sparse.csr_array:
+    """Turns A matrices [S, S] into one whose row s*A + a is row s of matrix a."""
+    given = [m if sparse.issparse(m) else as_numbers(name, m) for m in stack]
+    size = given[0].shape[0]
+    for action, matrix in enumerate(given):
+        if matrix.shape != (size, size):
+            raise ValueError(
+                f"{name}[{action}] has shape {matrix.shape}, not {(size, size)}. "
+                "For the layout [S, A, S], use pgjax.envs.from_arrays."
+            )
+    require_room(size, len(given), sum(map(count_entries, given)))
+    rows = np.arange(len(given) * size).reshape(-1, size).T.ravel()
+    return sparse.vstack([sparse.csr_array(m) for m in given], format="csr")[rows]

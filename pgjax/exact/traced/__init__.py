@@ -1,0 +1,1 @@
+"""J in JAX alone, so that it can be compiled, batched and differentiated."""
