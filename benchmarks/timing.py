@@ -14,9 +14,9 @@ from typing import Any
 import jax
 
 
-def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+def timed(function: Callable[..., Any], *args: Any, pause: float = 0.05) -> tuple[float, Any]:
     """Returns the seconds that a call takes to finish, and its result."""
-    time.sleep(0.05)  # XLA frees the last run's buffers in the background.
+    time.sleep(pause)  # After a run, XLA frees buffers in the background, and BLAS threads spin.
     began = time.perf_counter()
     result = jax.block_until_ready(function(*args))
     return time.perf_counter() - began, result

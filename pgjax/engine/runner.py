@@ -7,14 +7,14 @@ in order, so the result does not depend on timing.
 import collections
 import functools
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pgjax import threads
 from pgjax.arguments import PyTree, any_traced
 from pgjax.backend import on_cpu
 from pgjax.draws import Draws
@@ -68,7 +68,7 @@ class Runner:
         """Likewise for any summary, given that of no draws. Batches suit `planned` draws in all."""
         empty, width = Tally(nothing, self._empty.failure), self._plan.width(planned)
         program = self._plan.program(self._draws, empty, width)
-        workers = _cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
+        workers = threads.cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
         size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
         wanted = stop  # Draws from here on are of no use, after a failure or Ctrl-C.
 
@@ -143,19 +143,10 @@ def _in_order(tasks: Iterator[Callable[[], Tally]], ahead: int) -> Iterator[Tall
     pending: collections.deque[Future[Tally]] = collections.deque()
     task = next(tasks)
     for following in tasks:
-        pending.append(_pool().submit(task))
+        pending.append(threads.pool("draws").submit(task))
         if len(pending) > ahead:
             yield pending.popleft().result()
         task = following
     last = task()  # On this thread, which is already awake.
     yield from (future.result() for future in pending)
     yield last
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="pgjax")

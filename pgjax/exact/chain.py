@@ -60,7 +60,7 @@ class Chain:
         """The equations of I − γP. Any `stops` add to its diagonal, as further ways to end."""
         leak = (1 - discount) + discount * self.exits + (0 if stops is None else stops)
         moving = self.average(self.dynamics.moving)
-        return LinearSystem(self.moves, moving, discount, leak, lambda: self.dynamics.elimination)
+        return LinearSystem(self.moves, moving, discount, leak, self.dynamics)
 
     def stuck(self) -> np.ndarray:
         """A mask of the states from which an episode never ends."""

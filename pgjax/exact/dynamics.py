@@ -10,6 +10,7 @@ from pgjax.envs.memo import once_per_problem
 from pgjax.exact import graph
 from pgjax.exact.elimination import Elimination
 from pgjax.exact.graph import Matrix
+from pgjax.exact.products import product_with
 
 _SMALL = 2**16  # S × A × S entries, up to which SciPy's sparse types cost more than they save.
 
@@ -25,6 +26,7 @@ class Dynamics:
         stays: The chance of going on in the same state.
         exits: The chance that the step ends the episode. It is 1 in a terminal state.
         rewards: The expected reward.
+        local: Whether moves are mostly short, as on a grid, so that no policy's chain mixes fast.
         widest: The most outcomes of any state.
     """
 
@@ -48,17 +50,22 @@ class Dynamics:
         staying = (next_states == pairs // count) & ~terminated
         self.stays, self.exits = by_pair(staying), by_pair(terminated) + mdp.terminal[:, None]
 
+        sample = slice(None, None, len(pairs) // 1000 + 1)
+        jumps = np.abs(next_states[sample] - pairs[sample] // count)
+        self.local = (jumps < size / 50).sum() > 0.99 * len(jumps)
+
         moving = ~(staying | terminated)
         moves = matrix(*(x if moving.all() else x[moving] for x in (probs, next_states, pairs)))
         dense = size * count * size <= max(_SMALL, 3 * moves.nnz)
         self.moves: Matrix = moves.toarray() if dense else moves
-        self.moving = totals(self.moves)
+        self.moving, self._product = totals(self.moves), product_with(self.moves)
+        loops = np.flatnonzero(self.stays.any(1))
+        self._loops = loops if len(loops) < size / 8 else slice(None)
 
     def ahead(self, v: np.ndarray) -> np.ndarray:
         """Σ_s' p(s' | s, a) v(s'), as [S, A, ...] for v [S, ...]."""
-        moved = (self.moves @ v).reshape(*self.shape, *v.shape[1:])
-        if self._ever_stays:
-            moved += np.einsum("sa,s...->sa...", self.stays, v)
+        moved = self._product(v).reshape(*self.shape, *v.shape[1:])
+        moved[self._loops] += np.einsum("sa,s...->sa...", self.stays[self._loops], v[self._loops])
         return moved
 
     def moves_under(self, policy: np.ndarray) -> Matrix:
@@ -90,10 +97,6 @@ class Dynamics:
     @functools.cached_property
     def elimination(self) -> Elimination:
         return Elimination(self.possible_moves())
-
-    @functools.cached_property
-    def _ever_stays(self) -> bool:
-        return bool(self.stays.any())
 
 
 dynamics_of = once_per_problem(Dynamics)

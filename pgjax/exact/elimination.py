@@ -27,6 +27,7 @@ class Elimination:
     """A plan for factoring any matrix whose entries lie on a graph's edges and the diagonal.
 
     Attributes:
+        entries: How many edges a sparse graph has. Actions often share their successors.
         work: A forecast of its time, counted in the entries of a sparse product.
         bytes: A forecast of its memory.
     """
@@ -37,6 +38,7 @@ class Elimination:
         if isinstance(graph, np.ndarray):
             return
         graph = edges(graph)
+        self.entries = graph.nnz
         count, self._labels = csgraph.connected_components(graph, connection="strong")
         self._acyclic = count == size
         width = 1 if self._acyclic else self._width(graph)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import linalg as sparse_linalg
 
+from pgjax.exact.products import Operator
+
 _PATIENCE = 12  # Sweeps, which must shrink the residual fivefold to be worth going on with.
 _NEGLIGIBLE = 1e-280
-
-Operator = Callable[[np.ndarray], np.ndarray]
+_TRUSTED = 2e-7  # How far a residual may shrink in single precision before it is worked out afresh.
 
 
 class Accuracy(NamedTuple):
@@ -46,27 +47,46 @@ class Attempt(NamedTuple):
     converged: bool
 
 
-def sweep(problem: FixedPoint, x: np.ndarray, accuracy: Accuracy) -> Attempt:
+def sweep(problem: FixedPoint, x: np.ndarray, accuracy: Accuracy, rough: Operator) -> Attempt:
     """Repeats x ← Mx + c, with the slowest mode taken out, for as long as that converges fast.
 
     That mode is the level of the values, or the total of the visits, and a sum gives it away. What
     is left falls as fast as the chain mixes. On a random graph no Krylov method does better.
+
+    Each change in x is M times the last, so `rough`, which is M in single precision, can find them.
     """
     apply, c, leak, by_columns = problem
-    inflow, kept, total_leak = c.sum(), 1 - leak, leak.sum()
-    norms: list[float] = []
-    while len(norms) <= _PATIENCE or norms[-1] < norms[-1 - _PATIENCE] / 5:
-        if by_columns and (outflow := np.einsum("s,s", leak, x)) * inflow > 0:
-            x = x * (inflow / outflow)
-        after = apply(x)
-        after += c
-        residual = after - x
-        norms.append(problem.norm(residual))
-        if norms[-1] <= problem.allowed(x, accuracy):
-            return Attempt(after, True)
+    total_leak, norms = leak.sum(), list[float]()
+
+    def fast() -> bool:
+        return len(norms) <= _PATIENCE or norms[-1] < max(norms[-1 - _PATIENCE :]) / 5
+
+    while fast():
+        residual = c + apply(x) - x if x.any() else c
+        norms.append(scale := problem.norm(residual))
+        if scale <= (goal := problem.allowed(x, accuracy)):
+            return Attempt(x + residual, True)
+        # The slow mode is a vector that I − M takes to `image`, whose entries sum to 1.
         if not by_columns:
-            after += kept * (residual.sum() / total_leak)
-        x = after
+            mode, image = 1 / total_leak, leak / total_leak
+        elif (outflow := np.einsum("s,s", leak, x)) * c.sum() > 0:
+            mode, image = x / outflow, (c - residual) / outflow
+        else:
+            x = x + residual
+            continue
+        change, level, image = np.zeros_like(x), 0.0, image.astype(np.float32)
+        residual = np.divide(residual, scale, out=np.empty_like(image))
+        goal = goal or problem.allowed(c, accuracy)
+        while fast():
+            residual -= (excess := residual.sum()) * image
+            level += float(excess)
+            change += residual
+            if norms[-1] < 2 * goal:
+                break
+            residual = rough(residual)
+            norms.append(scale * problem.norm(residual))
+            goal = max(goal, _TRUSTED * norms[-1])
+        x = x + scale * (change + level * mode)
     return Attempt(x, False)
 
 

@@ -5,7 +5,6 @@ as long as it is cheaper than factors would be. Factors come last. No iteration'
 until its residual has been checked.
 """
 
-import concurrent.futures
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -14,9 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pgjax import threads
+from pgjax.exact.dynamics import Dynamics
 from pgjax.exact.elimination import Elimination, Factors, dense_factors
 from pgjax.exact.graph import Matrix, edges
-from pgjax.exact.iteration import Accuracy, Attempt, FixedPoint, Operator, refine, sweep
+from pgjax.exact.iteration import Accuracy, Attempt, FixedPoint, refine, sweep
+from pgjax.exact.products import WORTH_A_THREAD, Operator, in_single_precision, product_with
 from pgjax.memory import require_memory
 
 TOLERANCE = 1e-10
@@ -26,7 +28,6 @@ ENTRYWISE = -1.0
 
 EPS = float(np.finfo(float).eps)
 _TINY, _SMALL = 128, 2**15  # States. The first are always factored; the second if that is cheap.
-_WORTH_A_THREAD = 2**18  # Entries.
 
 
 class Equation(NamedTuple):
@@ -50,12 +51,14 @@ class LinearSystem:
         moving: np.ndarray,
         discount: float,
         leak: np.ndarray,
-        elimination: Callable[[], Elimination],
+        dynamics: Dynamics,
     ) -> None:
-        self._moves, self._discount, self._elimination = moves, discount, elimination
+        self._moves, self._discount, self._dynamics = moves, discount, dynamics
         self._leak, self._diagonal, size = leak, leak + discount * moving, len(leak)
-        direct = size <= _TINY or (size <= _SMALL and self._iterations_for_factors() < 20)
-        self.method, self.slack = "LU" if direct else "sweeps", 0.0
+        small = size <= _SMALL and sparse.issparse(moves)
+        direct = size <= _TINY or (small and self._iterations_for_factors() < 20)
+        slow = dynamics.local and discount > 0.9
+        self.method, self.slack = "LU" if direct else "BiCGSTAB" if slow else "sweeps", 0.0
 
     def solve(self, *equations: Equation, tolerance: float = TOLERANCE) -> list[np.ndarray]:
         if self.method != "LU":
@@ -81,49 +84,53 @@ class LinearSystem:
             def one(equation: Equation, last: Attempt) -> Attempt:
                 return last if last.converged else method(equation, last.x)
 
-            if len(equations) > 1 and self._moves.size > _WORTH_A_THREAD:
-                with concurrent.futures.ThreadPoolExecutor() as pool:
-                    attempts[:] = pool.map(one, equations, list(attempts))
+            if len(equations) > 1 and self._moves.size > WORTH_A_THREAD:
+                attempts[:] = threads.pool("equations").map(one, equations, list(attempts))
             else:
                 attempts[:] = map(one, equations, list(attempts))
             return all(attempt.converged for attempt in attempts)
 
         def by_sweeps(equation: Equation, x: np.ndarray) -> Attempt:
-            return sweep(self._fixed_point(equation), x, accuracy)
+            rough = self._scaled(single, equation.transpose)
+            return sweep(self._fixed_point(equation), x, accuracy, rough)
 
         def by_krylov(equation: Equation, x: np.ndarray) -> Attempt:
             preconditioner = functools.partial(self._preconditioner, equation.transpose)
             return refine(self._fixed_point(equation), x, accuracy, budget, preconditioner)
 
+        single = in_single_precision(self._moves)
         if self.method != "sweeps" or accuracy.entrywise or not advance(by_sweeps):
-            if self.method == "sweeps" and sparse.issparse(self._moves):
-                self._moves = edges(self._moves)  # Actions often share their successors.
             self.method, budget = "BiCGSTAB", self._iterations_for_factors()
             # On a grid it takes about 15 √length iterations, and factors are the more accurate.
             digits = 10 if tolerance <= 0 else -math.log10(tolerance)
             expected = math.inf if accuracy.entrywise else 3 * digits / np.sqrt(shortest)
-            if budget < min(expected, 1000) or not advance(by_krylov):
+            if budget < min(expected, 1000):
+                return None
+            if sparse.issparse(self._moves) and not self._moves.has_canonical_format:
+                self._moves = edges(self._moves)
+            if not advance(by_krylov):
                 return None
         self.slack = 0.0 if accuracy.entrywise else max(accuracy.of_size, rounding)
         return [attempt.x / unit for attempt, unit in zip(attempts, units, strict=True)]
 
     def _iterations_for_factors(self) -> float:
         """How many of BiCGSTAB take as long as factoring."""
-        products = 2 * self._moves.size if sparse.issparse(self._moves) else self._moves.size / 2
-        return self._elimination().work / (products + 3 * len(self._leak) + 30_000)
+        plan = self._dynamics.elimination
+        products = 2 * plan.entries if sparse.issparse(self._moves) else self._moves.size / 2
+        return plan.work / (products + 3 * len(self._leak) + 30_000)
 
     def _fixed_point(self, equation: Equation) -> FixedPoint:
-        scale, leak = self._discount / self._diagonal, self._leak / self._diagonal
-        if equation.transpose:
-            arrivals = self._moves.T
-            return FixedPoint(lambda x: arrivals @ (scale * x), equation.b, leak, True)
+        b, transpose, _ = equation
+        c = b if transpose else b / self._diagonal
+        return FixedPoint(
+            self._scaled(self._moves, transpose), c, self._leak / self._diagonal, transpose
+        )
 
-        def apply(x: np.ndarray) -> np.ndarray:
-            ahead = self._moves @ x
-            ahead *= scale
-            return ahead
-
-        return FixedPoint(apply, equation.b / self._diagonal, leak, False)
+    def _scaled(self, moves: Matrix, transpose: bool) -> Operator:
+        """The product with γ `moves` once its rows are divided by the diagonal."""
+        scale = (self._discount / self._diagonal).astype(moves.dtype, copy=False)
+        product = product_with(moves.T if transpose else moves)
+        return (lambda x: product(scale * x)) if transpose else lambda x: scale * product(x)
 
     def _preconditioner(self, transpose: bool) -> Operator:
         """Follows each state's likeliest move exactly, which suits a nearly deterministic chain."""
@@ -147,6 +154,6 @@ class LinearSystem:
         require_memory(
             f"Iterations do not converge on these {len(self._leak):,} states, so slowly does the "
             "policy's chain mix or end. A smaller discount would help. Factoring it",
-            self._elimination().bytes,
+            self._dynamics.elimination.bytes,
         )
-        return self._elimination().factor(self._diagonal, self._discount * self._moves)
+        return self._dynamics.elimination.factor(self._diagonal, self._discount * self._moves)

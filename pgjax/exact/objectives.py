@@ -8,12 +8,13 @@ from pgjax.envs.mdp import MDP
 from pgjax.exact import graph
 from pgjax.exact.average import average_reward, only_class
 from pgjax.exact.bellman import MAX_LENGTH, mean_lengths, total
-from pgjax.exact.chain import Chain, without_infeasible
+from pgjax.exact.chain import Chain, backup, without_infeasible
 from pgjax.exact.dynamics import dynamics_of
-from pgjax.exact.improvement import Evaluation, Optimised, iterate
+from pgjax.exact.improvement import Evaluation, Optimised, iterate, row_max
 from pgjax.exact.linear import ENTRYWISE, TOLERANCE, Equation, LinearSystem
 from pgjax.exact.routes import safe_actions, toward
 
+_FIRST_BACKUPS = 8
 _REMEDY = "Give the problem a horizon or a discount below 1."
 _TOO_LONG = f"over {MAX_LENGTH:g} steps from some state, which float64 cannot solve. {_REMEDY}"
 
@@ -22,7 +23,6 @@ class _Objective:
     def __init__(self, mdp: MDP) -> None:
         self.mdp, self.dynamics = mdp, dynamics_of(mdp)
         self.allowed = np.ones(self.dynamics.shape, bool) if mdp.feasible is None else mdp.feasible
-        self.myopic = without_infeasible(mdp, self.dynamics.rewards).argmax(1)
 
     def mend(self, actions: np.ndarray, before: np.ndarray) -> np.ndarray:
         return actions
@@ -51,11 +51,17 @@ class Discounted(_Objective):
     _rough = np.inf
 
     def optimise(self) -> Optimised:
-        first = self.evaluate(Chain(self.mdp, self.myopic), None, 0)
-        return iterate(self, self.myopic, first)
+        # A few backups cost less than the rounds of policy iteration that they save.
+        v = np.zeros(self.mdp.num_states)
+        for _ in range(_FIRST_BACKUPS):
+            q = without_infeasible(self.mdp, backup(self.mdp, v))
+            v, before = row_max(q), v
+        actions = q.argmax(1)
+        first = self.evaluate(Chain(self.mdp, actions), Evaluation(v), np.ptp(v - before))
+        return iterate(self, actions, first)
 
     def evaluate(self, chain: Chain, last: Evaluation | None, lead: float) -> Evaluation:
-        residual = 0.03 * (1 if last is None else lead / (np.abs(last.v).max() or 1))
+        residual = 0.003 * (1 if last is None else lead / (np.abs(last.v).max() or 1))
         self._rough = min(residual / (1 - self.mdp.discount), self._rough / 2)
         self._rough *= self._rough > TOLERANCE
         return self.values(chain.system(self.mdp.discount), chain.rewards, last, self._rough)
@@ -81,7 +87,7 @@ class Episodic(_Objective):
                 f"start, so J is undefined at discount 1. {_REMEDY}"
             )
         self._leave_out(dynamics.trapped & (dynamics.rewards > 0).any(1), feasible)
-        actions = toward(mdp, None, self.allowed, self.myopic)
+        actions = toward(mdp, None, self.allowed, feasible.argmax(1))
         first = self.evaluate(Chain(mdp, actions), None, 0)
         if first is None:
             actions = self._quickest()

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import pgjax
-from pgjax import printing
+from pgjax import printing, threads
 from pgjax.backend import on_cpu
-from pgjax.engine import runner
 from tests.support import KEY, flat, shared_policy
 
 PARAMS = {"w": jnp.array([1.0, -2.0, 3.0]), "b": jnp.array(0.5)}
@@ -58,7 +57,7 @@ def test_is_the_mean_and_standard_error_of_the_numbered_draws(estimator, draws):
 def test_the_same_key_gives_the_same_bits_and_more_cores_only_round_otherwise(monkeypatch):
     first, again = (fields(pgjax.estimate(looping, KEY, PARAMS, draws=3000)) for _ in range(2))
     np.testing.assert_array_equal(first, again)
-    monkeypatch.setattr(runner, "_cores", lambda: 7)
+    monkeypatch.setattr(threads, "cores", lambda: 7)
     np.testing.assert_allclose(
         fields(pgjax.estimate(looping, KEY, PARAMS, draws=3000)), first, 1e-5
     )
@@ -127,7 +126,7 @@ def test_memory_does_not_grow_with_the_draws():
 
 @pytest.mark.skipif(not on_cpu(), reason="An accelerator takes its draws in one batch.")
 def test_draws_run_on_several_threads_at_once(monkeypatch):
-    meeting = threading.Barrier(min(runner._cores(), 2), timeout=60)
+    meeting = threading.Barrier(min(threads.cores(), 2), timeout=60)
     monkeypatch.setattr(printing.tqdm, "update", lambda self, n: meeting.wait())
     assert pgjax.estimate(looping, KEY, PARAMS, draws=2).draws == 2
 

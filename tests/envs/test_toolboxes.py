@@ -68,7 +68,7 @@ def test_quantecons_random_problem():
 
 def test_an_infeasible_action_is_never_sampled():
     mdp, params = from_quantecon(two_states("product"), horizon=2), jnp.array([0.0, 1])
-    assert_unbiased(mdp, shared_policy, params, draws=400)
+    assert_unbiased(mdp, shared_policy, params, draws=4000)
     episodes = pgjax.sample_episodes(mdp, shared_policy, KEY, params, episodes=64, max_steps=2)
     stuck = np.asarray(episodes.observations == 1)
     assert stuck.any()
