@@ -33,7 +33,7 @@ class Episodic(NamedTuple):
 def unlimited_horizon(chain: Chain) -> Values:
     """Where v is undefined, it is NaN."""
     states, system, longest = episodic_part(chain, chain.mdp.discount)
-    rewards, v, visits = chain.rewards * states, None, None
+    rewards, (v, visits) = chain.rewards * states, np.zeros((2, len(states)))
     stakes = chain.average(np.abs(chain.dynamics.rewards))
     # An iteration is accurate relative to the largest value, and J may be far smaller than that.
     for tolerance in (TOLERANCE, 0, ENTRYWISE):

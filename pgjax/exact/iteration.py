@@ -125,7 +125,7 @@ def refine(
     while share < 1 and residual.any():
         if budget < 1 or setbacks > 5:
             return Attempt(x, False)
-        scale, steps = np.abs(residual).max(), []
+        scale, steps = np.abs(residual).max(), list[None]()
         correction, _ = sparse_linalg.bicgstab(
             operator(subtract),
             residual / scale,

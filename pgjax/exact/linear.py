@@ -106,7 +106,7 @@ class LinearSystem:
             expected = math.inf if accuracy.entrywise else 3 * digits / np.sqrt(shortest)
             if budget < min(expected, 1000):
                 return None
-            if sparse.issparse(self._moves) and not self._moves.has_canonical_format:
+            if not isinstance(self._moves, np.ndarray) and not self._moves.has_canonical_format:
                 self._moves = edges(self._moves)
             if not advance(by_krylov):
                 return None

@@ -98,7 +98,7 @@ class Episodic(_Objective):
         return Optimised(actions, last._replace(v=np.where(self.allowed.any(1), last.v, np.nan)))
 
     def evaluate(self, chain: Chain, last: Evaluation | None, lead: float) -> Evaluation | None:
-        states = self.allowed.any(1)
+        states = np.asarray(self.allowed.any(1))
         if (chain.stuck() & states).any():
             return None
         system = chain.system(self.mdp.discount, stops=~states)

@@ -76,7 +76,7 @@ class Problem:
 
     def advantages(self, high: jax.Array, low: jax.Array) -> jax.Array:
         """q − v for v = high + low, with no difference of large numbers in it."""
-        rises = sum(take(v, self.there) - take(v, self.here) for v in (high, low))
+        rises = jnp.add(*(take(v, self.there) - take(v, self.here) for v in (high, low)))
         sums = careful_segment_sums if self.wide else segment_sums
         ahead = sums(self.rates * take(rises, self.edges), self.pairs, self.leak.size)
         return self.rewards - self.leak * (high + low)[:, None] + ahead.reshape(self.leak.shape)

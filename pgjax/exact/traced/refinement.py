@@ -18,7 +18,7 @@ from pgjax.failure import nan_unless
 from pgjax.sums import RunningSum
 
 _SMALL, _FACTORABLE = 256, 4096  # States.
-_ROUNDS, _SETBACKS = 64, 3
+_ROUNDS, _SETBACKS = 64, 6
 
 
 class Goal(NamedTuple):
@@ -82,7 +82,9 @@ def solve(flows: Flows, b: jax.Array, goal: Goal, *, transpose: bool = False) ->
     for method in [lu] if small else [bicgstab, lu if len(b) <= _FACTORABLE else sweeps]:
 
         def stage(now: _Progress, method: Callable = method) -> _Progress:
-            rough = method(flows, transpose)
+            # Tied to the carry, or XLA would move the factoring out of a loop that never turns.
+            rates = jnp.where(now.rounds < 0, 0, flows.rates)
+            rough = method(flows._replace(rates=rates), transpose)
             return jax.lax.while_loop(unfinished, functools.partial(correct, rough), now)
 
         # A loop of one turn at most: under vmap, `cond` would factor even when no lane needs it.

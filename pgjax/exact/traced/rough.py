@@ -14,6 +14,7 @@ from pgjax.rows import take
 from pgjax.sums import segment_sums
 
 Rough: TypeAlias = Callable[[jax.Array], jax.Array]
+_Sweeping: TypeAlias = tuple[jax.Array, jax.Array, jax.Array]
 
 _MOST_STEPS = 4000
 _PATIENCE = 500  # Steps of BiCGSTAB with no new best.
@@ -28,7 +29,7 @@ def sweeps(flows: Flows, transpose: bool) -> Rough:
     """Slow, but sure to converge, as on a long ring where BiCGSTAB does not."""
     product, diagonal = _scaled(flows, transpose)
 
-    def sweep(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def sweep(carry: _Sweeping) -> _Sweeping:
         steps, x, residual = carry
         return steps + 1, x + residual, residual - product(residual)
 
