@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 import pgjax
-from benchmarks.recipe import make_recipe
+from benchmarks.recipe import batchings, make_recipe
 from benchmarks.timing import machine, timed
 
 DRAWS, EPISODES, DISCOUNT = 32, 1024, 0.99
@@ -47,12 +46,7 @@ PROBLEMS = {
 
 def fastest_recipe(env: Any, logits: jax.Array) -> Contender:
     """Tries the recipe's draws in a Python loop, in `lax.map` and under `vmap`."""
-    draw = jax.jit(make_recipe(env, DISCOUNT, EPISODES))
-    batchings: list[Callable[..., jax.Array]] = [
-        lambda keys, logits: jnp.stack([draw(key, logits) for key in keys]),
-        jax.jit(lambda keys, logits: jax.lax.map(lambda key: draw(key, logits), keys)),
-        jax.jit(jax.vmap(draw, (0, None))),
-    ]
+    ways = batchings(make_recipe(env, DISCOUNT, EPISODES))
 
     def run(batched: Callable[..., jax.Array], key: jax.Array) -> tuple[jax.Array, jax.Array]:
         grads = batched(jax.random.split(key, DRAWS), logits)
@@ -61,7 +55,7 @@ def fastest_recipe(env: Any, logits: jax.Array) -> Contender:
     def warm_time(contender: Contender) -> float:
         return min(timed(contender, jax.random.key(0))[0] for _ in range(2))
 
-    return min((functools.partial(run, batched) for batched in batchings), key=warm_time)
+    return min((functools.partial(run, batched) for batched in ways), key=warm_time)
 
 
 def race(name: str, runs: int) -> bool:

@@ -14,6 +14,7 @@ import rlax
 
 Step = tuple[jax.Array, jax.Array, jax.Array, jax.Array]  # state, action, reward, alive
 Carry = tuple[jax.Array, jax.Array, jax.Array]  # key, state, alive
+Network = Callable[[Any, jax.Array], jax.Array]
 
 
 def make_recipe(
@@ -44,17 +45,55 @@ def make_recipe(
         start = (key, jax.random.choice(start_key, starts), jnp.ones(()))
         return jax.lax.scan(step, start, length=limit)[1]
 
-    def gradient(key: jax.Array, logits: jax.Array) -> jax.Array:
+    return _gradient(episode, lambda logits, states: logits[states], discount, episodes)
+
+
+def make_gymnax_recipe(
+    env: Any, env_params: Any, network: Network, discount: float, episodes: int
+) -> Callable[[jax.Array, Any], Any]:
+    """Returns `(key, params) -> gradient`, where `network(params, observations)` gives logits."""
+
+    def episode(key: jax.Array, params: Any) -> Step:
+        def step(carry: Any, _: None) -> tuple[Any, Step]:
+            key, seen, state, alive = carry
+            key, action_key, step_key = jax.random.split(key, 3)
+            action = jax.random.categorical(action_key, network(params, seen))
+            after, state, reward, *ends, _ = env.step(step_key, state, action, env_params)
+            goes_on = alive * (1 - (ends[0] | ends[-1]))
+            return (key, after, state, goes_on), (seen, action, alive * reward, alive)
+
+        key, start_key = jax.random.split(key)
+        start = (key, *env.reset(start_key, env_params), jnp.ones(()))
+        return jax.lax.scan(step, start, length=env_params.max_steps_in_episode)[1]
+
+    return _gradient(episode, network, discount, episodes)
+
+
+def _gradient(
+    episode: Callable[[jax.Array, Any], Step], network: Network, discount: float, episodes: int
+) -> Callable[[jax.Array, Any], Any]:
+    def gradient(key: jax.Array, params: Any) -> Any:
         keys = jax.random.split(key, episodes)
-        states, actions, paid, alive = jax.vmap(episode, (0, None))(keys, logits)
+        seen, actions, paid, alive = jax.vmap(episode, (0, None))(keys, params)
         returns = jax.vmap(rlax.discounted_returns, (0, 0, None))(paid, discount * alive, 0.0)
         baseline = returns.sum(0) / jnp.maximum(alive.sum(0), 1)
+        limit = len(baseline)
         weights = alive * discount ** jnp.arange(limit)
 
-        def objective(logits: jax.Array) -> jax.Array:
+        def objective(params: Any) -> jax.Array:
             loss = jax.vmap(rlax.policy_gradient_loss)
-            return -limit * loss(logits[states], actions, returns - baseline, weights).mean()
+            return -limit * loss(network(params, seen), actions, returns - baseline, weights).mean()
 
-        return jax.grad(objective)(logits)
+        return jax.grad(objective)(params)
 
     return gradient
+
+
+def batchings(draw: Callable[[jax.Array, Any], Any]) -> list[Callable[[jax.Array, Any], Any]]:
+    """Ways to make a draw for each of several keys: a Python loop, `lax.map` and `vmap`."""
+    draw = jax.jit(draw)
+    return [
+        lambda keys, params: jnp.stack([draw(key, params) for key in keys]),
+        jax.jit(lambda keys, params: jax.lax.map(lambda key: draw(key, params), keys)),
+        jax.jit(jax.vmap(draw, (0, None))),
+    ]

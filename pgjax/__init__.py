@@ -8,8 +8,10 @@ from pgjax.distributions import Bernoulli, Categorical, Normal
 from pgjax.engine.ergodic import ergodic_mean
 from pgjax.engine.estimate import Estimate, estimate
 from pgjax.engine.means import Mean, iid_mean
+from pgjax.estimators.actor_critic import actor_critic
 from pgjax.estimators.episodes import Episodes, sample_episodes
 from pgjax.estimators.gpomdp import gpomdp
+from pgjax.estimators.natural import natural
 from pgjax.estimators.one_step.measure_valued import measure_valued
 from pgjax.estimators.one_step.pathwise import pathwise
 from pgjax.estimators.one_step.score import score_function
@@ -20,7 +22,8 @@ from pgjax.exact.optimum import Optimum, optimal
 from pgjax.exact.solution import Solution, solve
 from pgjax.exact.traced.value import exact_estimator, exact_value
 from pgjax.policies import softmax_policy
-from pgjax.training.loop import Run, train
+from pgjax.training.loop import train
+from pgjax.training.run import Run, TrainingFailed, TrainingInterrupted
 from pgjax.training.step import make_step
 
 __all__ = [
@@ -35,6 +38,9 @@ __all__ = [
     "Report",
     "Run",
     "Solution",
+    "TrainingFailed",
+    "TrainingInterrupted",
+    "actor_critic",
     "assert_unbiased",
     "check",
     "check_samples",
@@ -49,6 +55,7 @@ __all__ = [
     "iid_mean",
     "make_step",
     "measure_valued",
+    "natural",
     "optimal",
     "pathwise",
     "plot",

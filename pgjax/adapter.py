@@ -58,6 +58,27 @@ def unwrapped(distribution: Any) -> Any:
     return distribution
 
 
+def is_transformed(q: Any) -> bool:
+    gaussian = is_a(q, "MultivariateNormalFromBijector")
+    return is_a(q, "Transformed", "TransformedDistribution") and not gaussian
+
+
+def chain(q: Any) -> tuple[Any, Callable[[jax.Array], jax.Array]]:
+    """Returns the innermost base, and all the transforms of it as one function."""
+    steps: list[Callable[[jax.Array], jax.Array]] = []
+    while is_transformed(inner := unwrapped(q)):
+        by_bijector = hasattr(inner, "bijector")
+        steps[:0] = [inner.bijector.forward] if by_bijector else inner.transforms
+        q = inner.distribution if by_bijector else inner.base_dist
+
+    def transform(x: jax.Array) -> jax.Array:
+        for step in steps:
+            x = step(x)
+        return x
+
+    return q, transform
+
+
 def is_discrete(distribution: Any) -> bool:
     """Whether it says so. Its samples may be floats all the same."""
     return is_a(distribution, *_DISCRETE) or bool(getattr(distribution, "is_discrete", False))

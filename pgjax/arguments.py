@@ -1,6 +1,6 @@
 """Arguments as users write them, turned into the one form that the rest of pgjax takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -31,6 +31,11 @@ def as_floating(x: Any) -> jax.Array:
     """Returns a JAX array that keeps its dtype if that is floating, and is never weakly typed."""
     if isinstance(x, jax.Array) and x.dtype == np.float32 and not x.weak_type:
         return x  # The usual case, ten times faster than through the conversions below.
+    if callable(x):
+        raise TypeError(
+            f"Expected arrays, but found {x!r:.60}. Split a model into its arrays and the rest, "
+            "with equinox.partition or nnx.split."
+        )
     array = jnp.asarray(x)
     if jnp.iscomplexobj(array):
         raise TypeError("Complex numbers are not supported. Pass their real and imaginary parts.")
@@ -42,6 +47,11 @@ def as_floating(x: Any) -> jax.Array:
 def as_params(params: PyTree) -> PyTree:
     """Makes every leaf a floating array, which is all that JAX differentiates."""
     return jax.tree.map(as_floating, params)
+
+
+def has_critic(params: PyTree) -> bool:
+    """Whether params is laid out for `actor_critic`."""
+    return isinstance(params, Mapping) and set(params) == {"policy", "critic"}
 
 
 def widened(x: Any) -> jax.Array:

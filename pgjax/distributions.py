@@ -92,6 +92,10 @@ class Categorical(_Discrete):
     def sample(self, key: jax.Array) -> jax.Array:
         return jax.random.categorical(key, self.logits)
 
+    def best_with(self, gumbels: jax.Array) -> jax.Array:
+        """The sample that Gumbel noise picks."""
+        return ((self.logits if self._from_probs else self._given) + gumbels).argmax(-1)
+
     def log_prob(self, value: ArrayLike) -> jax.Array:
         value = widened(value)
         index = jnp.where(value == jnp.floor(value), value, -1).astype(int)

@@ -32,9 +32,19 @@ def seed_of(key: jax.Array) -> jax.Array:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
-def random_words(seed: jax.Array, stream: jax.Array, size: int) -> jax.Array:
-    """Returns `size` words of 32 random bits, independent between streams."""
-    return threefry(seed, jnp.arange(size, dtype=jnp.uint32), stream.astype(jnp.uint32))[0]
+def derived_seed(seed: jax.Array, number: jax.Array) -> jax.Array:
+    """A seed for each number, independent of the others and of all the streams of `seed`."""
+    return jnp.stack(threefry(seed, number.astype(jnp.uint32), np.uint32(2**32 - 1)))
+
+
+def random_words(seed: jax.Array, stream: jax.Array, shape: int | tuple[int, ...]) -> jax.Array:
+    """Returns words of 32 random bits, independent between streams."""
+    counters = jnp.arange(np.prod(shape, dtype=int), dtype=jnp.uint32).reshape(shape)
+    return threefry(seed, counters, stream.astype(jnp.uint32))[0]
+
+
+def random_keys(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.wrap_key_data(random_word_pairs(seed, stream, shape), impl="threefry2x32")
 
 
 def random_word_pairs(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -44,4 +54,4 @@ def random_word_pairs(seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]
     """
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(*shape, 1)
     first, second = threefry(seed, counters, stream.astype(jnp.uint32))
-    return jnp.where(np.array([True, False]), first, second)
+    return jnp.where(np.array([True, False], ndmin=first.ndim), first, second)

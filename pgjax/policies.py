@@ -58,7 +58,7 @@ def tabulate(
 
     def row(state: jax.Array) -> PolicyTable:
         distribution = policy(params, state)
-        _check_actions(distribution, num_actions)
+        check_actions(distribution, num_actions, "MDP")
         if isinstance(distribution, Categorical):
             log_probs = distribution.logits
         else:
@@ -143,13 +143,15 @@ def moves_off_zero(pullback: Callable[..., PyTree], table: PolicyTable, at: jax.
     return any_moves(pullback(PolicyTable(jnp.zeros_like(table.log_probs), weights)))
 
 
-def _check_actions(distribution: Distribution, num_actions: int) -> None:
+def check_actions(distribution: Distribution, num_actions: int, problem: str) -> None:
     name = type(distribution).__name__
     count = num_categories(distribution)
     if count is None:
         raise TypeError(
-            f"In an MDP the policy must return a Categorical or a Bernoulli, not {name}. "
+            f"In this {problem} the policy must return a Categorical or a Bernoulli, not {name}. "
             "Wrap logits as pgjax.Categorical(logits=...)."
         )
     if count != num_actions:
-        raise ValueError(f"The policy's {name} has {count} actions, but the MDP has {num_actions}.")
+        raise ValueError(
+            f"The policy's {name} has {count} actions, but the {problem} has {num_actions}."
+        )

@@ -12,9 +12,9 @@ _MOST_ENTRIES = 6
 _PROGRESS_DELAY = 2.0
 
 
-def progress_bar(draws: int) -> tqdm:
+def progress_bar(total: int, unit: str = "draw") -> tqdm:
     """A bar that appears only after a while, and only where a person watches."""
-    return tqdm(total=draws, unit="draw", delay=_PROGRESS_DELAY, leave=False, disable=None)
+    return tqdm(total=total, unit=unit, delay=_PROGRESS_DELAY, leave=False, disable=None)
 
 
 def norm(tree: PyTree) -> float:

@@ -1,6 +1,7 @@
 """Problems, policies and comparisons that several test files share."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import pgjax
+from pgjax.estimators import samplers
 
 KEY = jax.random.key(0)
 
@@ -42,6 +44,17 @@ def assert_unbiased(mdp, policy, params, *, draws, power=0.05, args=(), **option
     exact = pgjax.solve(mdp, policy, params)
     assert_agrees(sampled, exact.value, exact.grad, power=power)
     return sampled
+
+
+def on_a_tape_of(tiles, estimator, params):
+    """One draw, with a tape of another length."""
+    run = samplers.run_batch
+
+    def resized(rollout, job):
+        return run(rollout._replace(layout=rollout.layout._replace(tiles=tiles, fits=False)), job)
+
+    with mock.patch.object(samplers, "run_batch", resized):
+        return jax.jit(lambda p: type(estimator).__call__.__wrapped__(estimator, KEY, p))(params)
 
 
 def deterministic(next_states, rewards, **options):

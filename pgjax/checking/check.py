@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import Estimator, PyTree, as_count
+from pgjax.arguments import Estimator, PyTree, as_count, has_critic
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
 from pgjax.checking.inquiry import Inquiry
 from pgjax.checking.report import Report
 from pgjax.draws import Draws, draw, make_draws
 from pgjax.engine.runner import Runner
+from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
 from pgjax.vectors import Layout, flatten
 
@@ -40,7 +41,7 @@ def check(
     Args:
         estimator: A pure JAX function `(key, params, *args) -> (value, grad)`.
         key: Draw i gets `jax.random.fold_in(key, i)`.
-        params: Where to check.
+        params: Where to check. Of those for `actor_critic`, only the policy's are checked.
         exact: The true gradient there, or an `Expectation`. A `Solution` lets more causes be named.
         args: The estimator's trailing arguments.
         rtol: The tolerance, as a share of ‖exact‖.
@@ -51,6 +52,8 @@ def check(
     """
     max_draws = as_count("max_draws", max_draws, least=FEWEST_FOR_SPREAD)
     draws = make_draws(estimator, key, params, args)
+    if has_critic(draws.params):
+        draws = _of_the_policy(draws, gradient_of(exact))
     layout = Layout("grad", draws.params)
     inquiry = Inquiry(layout, exact, rtol=rtol, atol=atol, alpha=alpha, up_to_scale=up_to_scale)
     report = inquiry.in_turns(_Sampler(draws, max_draws), max_draws)
@@ -70,6 +73,29 @@ def assert_unbiased(
     if report.verdict != "pass":
         raise AssertionError(report)
     return report
+
+
+def _of_the_policy(draws: Draws, exact: PyTree) -> Draws:
+    """J does not depend on a critic, whose entry in a draw serves only to fit it."""
+    if not has_critic(exact):
+        estimator = jax.tree_util.Partial(_policy_part, draws.estimator, draws.params)
+        return draws._replace(estimator=estimator, params=draws.params["policy"])
+    if any(np.any(x) for x in jax.tree.leaves(exact["critic"])):
+        return draws
+    return draws._replace(estimator=jax.tree_util.Partial(_blank_critic, draws.estimator))
+
+
+def _policy_part(
+    estimator: Estimator, both: PyTree, key: jax.Array, params: PyTree, *args: Any
+) -> tuple[None, PyTree]:
+    return None, draw(estimator, key, type(both)({**both, "policy": params}), args)[1]["policy"]
+
+
+def _blank_critic(
+    estimator: Estimator, key: jax.Array, params: PyTree, *args: Any
+) -> tuple[None, PyTree]:
+    grad = draw(estimator, key, params, args)[1]
+    return None, type(grad)({**grad, "critic": jax.tree.map(jnp.zeros_like, grad["critic"])})
 
 
 @jax.tree_util.register_dataclass

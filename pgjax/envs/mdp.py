@@ -52,10 +52,7 @@ class MDP:
 
     def __post_init__(self) -> None:
         # Checked here so that `dataclasses.replace(mdp, discount=...)` is checked too.
-        discount = np.asarray(self.discount)
-        if discount.ndim or discount.dtype.kind not in "iuf" or not 0 <= discount <= 1:
-            raise ValueError(f"discount must be a number in [0, 1], not {self.discount!r}.")
-        object.__setattr__(self, "discount", float(discount))
+        object.__setattr__(self, "discount", as_discount(self.discount))
         if self.horizon is not None:
             object.__setattr__(self, "horizon", as_count("horizon", self.horizon))
         if self.average_reward:
@@ -77,6 +74,13 @@ class MDP:
             f"MDP({self.num_states} states, {self.terminal.sum()} of them terminal, "
             f"{self.num_actions} actions, discount={self.discount}, horizon={self.horizon})"
         )
+
+
+def as_discount(given: Any) -> float:
+    discount = np.asarray(given)
+    if discount.ndim or discount.dtype.kind not in "iuf" or not 0 <= discount <= 1:
+        raise ValueError(f"discount must be a number in [0, 1], not {given!r}.")
+    return float(discount)
 
 
 def require_mdp(mdp: Any) -> MDP:

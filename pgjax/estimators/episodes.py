@@ -1,15 +1,18 @@
 """Episodes as padded arrays, for writing one's own estimator."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from pgjax.arguments import MAX_COUNT, PyTree, any_traced, as_count, as_key, as_params, as_pytree
-from pgjax.envs.mdp import MDP, require_mdp
+from pgjax.envs.env import Env, Simulator, require_problem
+from pgjax.envs.mdp import MDP
 from pgjax.envs.memo import device_copy
+from pgjax.estimators.env_walker import POLICY_FAULT, EnvWalker, Position, require_sound
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless, replay, spoiled_unless
@@ -32,11 +35,11 @@ class Episodes(NamedTuple):
         truncated: [episodes]: whether it was cut off at max_steps instead.
     """
 
-    observations: jax.Array
-    actions: jax.Array
+    observations: PyTree
+    actions: PyTree
     log_probs: jax.Array
     rewards: jax.Array
-    next_observations: jax.Array
+    next_observations: PyTree
     discounts: jax.Array
     mask: jax.Array
     terminated: jax.Array
@@ -46,26 +49,24 @@ class Episodes(NamedTuple):
 class _Problem(NamedTuple):
     tables: Tables
     situations: Situations
-    discount: jax.Array
 
 
 def sample_episodes(
-    env: MDP, policy: Policy, key: jax.Array, params: PyTree, *, episodes: int, max_steps: int
+    env: Env | MDP, policy: Policy, key: jax.Array, params: PyTree, *, episodes: int, max_steps: int
 ) -> Episodes:
     """Runs independent episodes for at most `max_steps` steps each.
 
-    An invalid policy raises a ValueError. Under `jit` it makes the rewards and log_probs NaN.
+    An invalid policy or step raises a ValueError. Under `jit` it makes rewards and log_probs NaN.
     """
-    mdp, shape = (
-        require_mdp(env),
-        (as_count("episodes", episodes), as_count("max_steps", max_steps)),
-    )
+    env = require_problem(env)
+    shape = as_count("episodes", episodes), as_count("max_steps", max_steps)
     if shape[0] * shape[1] > MAX_COUNT:
         raise ValueError(f"episodes × max_steps must be at most {MAX_COUNT:,}, not {shape}.")
     sample = functools.partial(
-        _sample, shape=shape, horizon=min(mdp.horizon or MAX_COUNT, shape[1] + 1)
+        _sample, shape=shape, horizon=min(env.horizon or MAX_COUNT, shape[1] + 1)
     )
-    inputs = (_on_device(mdp), as_pytree(policy), as_key(key), as_params(params))
+    problem = Simulator.of(env) if isinstance(env, Env) else _on_device(env)
+    inputs = (problem, env.discount, as_pytree(policy), as_key(key), as_params(params))
     sampled, valid = sample(*inputs)
     if not any_traced((sampled, valid)) and not valid:
         raise ValueError(replay(sample, *inputs)[0])
@@ -74,26 +75,101 @@ def sample_episodes(
 
 @device_copy
 def _on_device(mdp: MDP) -> _Problem:
-    discount = jax.device_put(np.float64(mdp.discount))
-    return _Problem(device_tables(mdp, arrivals=True), situations_of(mdp), discount)
+    return _Problem(device_tables(mdp, arrivals=True), situations_of(mdp))
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "horizon"))
 def _sample(
-    problem: _Problem,
+    problem: _Problem | Simulator,
+    discount: jax.Array,
     policy: Policy,
     key: jax.Array,
     params: PyTree,
     shape: tuple[int, int],
     horizon: int,
 ) -> tuple[Episodes, jax.Array]:
-    tables, situations, discount = problem
+    walk: Any = _in_env if isinstance(problem, Simulator) else _in_mdp
+    steps, valid = walk(problem, policy, seed_of(key), params, shape, horizon)
+    mask, goes_on = steps.mask, steps.goes_on
+    return Episodes(
+        observations=steps.observations,
+        actions=steps.actions,
+        log_probs=jnp.where(mask | ~valid, spoiled_unless(valid, steps.log_probs), 0),
+        rewards=nan_unless(valid, jnp.where(mask, steps.rewards, 0)),
+        next_observations=_where(mask, steps.next_observations, steps.observations),
+        discounts=jnp.where(goes_on, discount, 0).astype(steps.rewards.dtype),
+        mask=mask,
+        terminated=~goes_on[:, -1],
+        truncated=goes_on[:, -1],
+    ), valid
+
+
+class _Steps(NamedTuple):
+    """Arrays [episodes, max_steps]. Only the first two are padded as they must be."""
+
+    observations: PyTree
+    actions: PyTree
+    log_probs: jax.Array
+    rewards: jax.Array
+    next_observations: PyTree
+    mask: jax.Array
+    goes_on: jax.Array
+
+
+_where = jax.vmap(jax.vmap(optax.tree.where))
+
+
+def _in_env(
+    simulator: Simulator,
+    policy: Policy,
+    seed: jax.Array,
+    params: PyTree,
+    shape: tuple[int, int],
+    horizon: int,
+) -> tuple[_Steps, jax.Array]:
+    walker = EnvWalker(simulator, jnp.int32(horizon), policy, jax.lax.stop_gradient(params), None)
+
+    def advance(now: Position, noise: PyTree) -> tuple[Position, PyTree]:
+        after, step, action, seen = walker.advance(now, noise)
+        # What is seen at the very end is never acted on, so an environment may leave it NaN.
+        seen = jax.tree.map(lambda x, y: jnp.where(jnp.isnan(x), y, x), seen, step.observation)
+        return after, (step, action, seen, ~walker.ended(after))
+
+    start = walker.reset(seed, jnp.int32(0), shape[0])
+    _, walked = jax.lax.scan(
+        jax.vmap(advance), start, walker.noise(seed, jnp.int32(1), *shape[::-1])
+    )
+    steps, actions, seen, goes_on = jax.tree.map(
+        lambda x: jax.lax.stop_gradient(x).swapaxes(0, 1), walked
+    )
+    mask, decisions = walker.taken(steps), (steps.observation, steps.choice, actions)
+    firsts = jax.tree.map(lambda x: jnp.broadcast_to(x[:, :1], x.shape), decisions)
+    observations, choices, actions = _where(mask, decisions, firsts)
+    log_probs = jax.vmap(jax.vmap(functools.partial(walker.actor.log_density, params)))(
+        observations, choices
+    )
+    status = steps.status.max()
+    status = jnp.where((status > 1) | jnp.isfinite(log_probs).all(), status, POLICY_FAULT)
+    return _Steps(
+        observations, actions, log_probs, steps.reward, seen, mask, goes_on
+    ), require_sound(status)
+
+
+def _in_mdp(
+    problem: _Problem,
+    policy: Policy,
+    seed: jax.Array,
+    params: PyTree,
+    shape: tuple[int, int],
+    horizon: int,
+) -> tuple[_Steps, jax.Array]:
+    tables, situations = problem
     table = tabulate(policy, params, situations, tables.num_actions)
     fixed_params, fixed_table = jax.lax.stop_gradient((params, table))
     valid = require_valid(policy, fixed_params, situations, fixed_table)
     walker = make_walker(tables, jnp.exp(fixed_table.log_probs), None)
 
-    slots = _walk(walker, seed_of(key), shape[0], min(shape[1], horizon))
+    slots = _walk(walker, seed, shape[0], min(shape[1], horizon))
     slots = jnp.pad(slots, ((0, 0), (0, shape[1] - slots.shape[1])), mode="edge")
     time = jnp.arange(shape[1], dtype=jnp.int32)[None]
     mask = walker.taken(slots) & (time < horizon)
@@ -105,18 +181,10 @@ def _sample(
     first = jnp.where(mask[:, :1], tables.pair(slots[:, :1]), stand_in)
     pairs = jnp.where(mask, tables.pair(slots), first)
     observations, actions = jnp.divmod(pairs, np.int32(tables.num_actions))
-    log_probs = spoiled_unless(valid, take(table.log_probs.ravel(), pairs))
     assert tables.arrivals is not None
-    return Episodes(
-        observations=observations,
-        actions=actions,
-        log_probs=jnp.where(mask | ~valid, log_probs, 0),
-        rewards=nan_unless(valid, jnp.where(mask, walker.rewards(slots), 0)),
-        next_observations=jnp.where(mask, take(tables.arrivals, slots), observations),
-        discounts=jnp.where(goes_on, discount, 0),
-        mask=mask,
-        terminated=~goes_on[:, -1],
-        truncated=goes_on[:, -1],
+    log_probs, seen = take(table.log_probs.ravel(), pairs), take(tables.arrivals, slots)
+    return _Steps(
+        observations, actions, log_probs, walker.rewards(slots), seen, mask, goes_on
     ), valid
 
 

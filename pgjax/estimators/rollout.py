@@ -7,15 +7,15 @@ being short. On an accelerator, one tile holds all the episodes and fills the ta
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from pgjax import hashing
+from pgjax.arguments import PyTree
 from pgjax.estimators.clock import Clock
 from pgjax.estimators.layout import Layout, even_share
-from pgjax.estimators.walker import TableWalker
 
 
 class Cursor(NamedTuple):
@@ -36,7 +36,7 @@ class Cursor(NamedTuple):
 class Queue(NamedTuple):
     """The unfinished episodes."""
 
-    positions: jax.Array
+    positions: PyTree
     ids: jax.Array
     packed_cursor: jax.Array  # One array, because a CPU runs a kernel for each in a loop's carry.
 
@@ -48,7 +48,7 @@ class Queue(NamedTuple):
 class Tape(NamedTuple):
     """A stretch of consecutive tiles."""
 
-    steps: jax.Array  # [tiles * steps, lanes]
+    steps: PyTree  # [tiles * steps, lanes]
     ids: jax.Array  # [tiles, lanes]: each lane's episode. An idle lane has an id past the last.
     times: jax.Array  # [tiles]
     length: jax.Array
@@ -56,15 +56,15 @@ class Tape(NamedTuple):
 
 
 class _Lanes(NamedTuple):
-    positions: jax.Array
+    positions: PyTree
     earned: jax.Array
-    steps: jax.Array  # The tape's, which each step is written straight into.
+    steps: PyTree  # The tape's.
 
 
 class Rollout(NamedTuple):
     """`size` episodes. All that happens to them follows from `seed`, so they can be replayed."""
 
-    walker: TableWalker
+    walker: Any  # A TableWalker or an EnvWalker.
     clock: Clock
     layout: Layout
     seed: jax.Array
@@ -79,7 +79,10 @@ class Rollout(NamedTuple):
             read=zero, size=self.size, kept=zero, time=zero, stream=zero + 1, too_long=zero
         )
         return Queue(self.walker.reset(self.seed, zero, len(ids)), ids, jnp.stack(cursor)), Tape(
-            steps=jnp.zeros((tiles * steps, lanes), jnp.int32),
+            steps=jax.tree.map(
+                lambda x: jnp.zeros((tiles * steps, lanes, *x.shape), x.dtype),
+                self.walker.blank_step,
+            ),
             ids=jnp.zeros((tiles, lanes), jnp.int32),
             times=jnp.zeros(tiles, jnp.int32),
             length=zero,
@@ -103,8 +106,8 @@ class Rollout(NamedTuple):
         # Even shares, because an episode's baseline comes from the others in its tile.
         share = even_share(cursor.size - cursor.read, lanes)
         busy = jnp.arange(lanes, dtype=jnp.int32) < share
-        positions = jax.lax.dynamic_slice_in_dim(queue.positions, cursor.read, lanes)
-        ids = jnp.where(busy, jax.lax.dynamic_slice_in_dim(queue.ids, cursor.read, lanes), episodes)
+        positions, ids = rows_of((queue.positions, queue.ids), cursor.read, lanes)
+        ids = jnp.where(busy, ids, episodes)
         noise = walker.noise(self.seed, cursor.stream, steps, lanes)
         weights = clock.weights(cursor.time, steps)
 
@@ -122,7 +125,9 @@ class Rollout(NamedTuple):
         ranks = jnp.cumsum(going, dtype=jnp.int32)
         places = jnp.where(going, cursor.kept + ranks - 1, len(queue.ids))
         return Queue(
-            queue.positions.at[places].set(after.positions, mode="drop"),
+            jax.tree.map(
+                lambda q, x: q.at[places].set(x, mode="drop"), queue.positions, after.positions
+            ),
             queue.ids.at[places].set(ids, mode="drop"),
             _moved(cursor, share, ranks[-1], steps, too_long),
         ), Tape(
@@ -134,13 +139,14 @@ class Rollout(NamedTuple):
         )
 
     def _walk(
-        self, before: _Lanes, noise: jax.Array, weights: jax.Array, first_row: jax.Array
+        self, before: _Lanes, noise: PyTree, weights: jax.Array, first_row: jax.Array
     ) -> _Lanes:
-        """Takes a tile's steps. In lockstep, all that can wait is done for all of them at once."""
+        """Takes a tile's steps. Unless by rows, all that can wait is done for all at once."""
         walker = self.walker
-        if self.layout.lockstep:
+        if not self.layout.by_rows:
             positions, steps = walker.walk(before.positions, noise)
-            return _Lanes(positions, (weights[:, None] * walker.rewards(steps)).sum(0), steps)
+            earned = (weights[:, None] * walker.rewards(steps)).sum(0)
+            return _Lanes(positions, earned, put(before.steps, first_row, steps))
 
         def take_step(i: jax.Array, now: _Lanes) -> _Lanes:
             positions, step = walker.step(now.positions, get(noise, i))
@@ -167,9 +173,16 @@ def _moved(
     return jnp.where(same_round.read < cursor.size, jnp.stack(same_round), jnp.stack(next_round))
 
 
-def get(stack: jax.Array, i: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_index_in_dim(stack, i, keepdims=False, allow_negative_indices=False)
+def get(stack: PyTree, i: jax.Array) -> PyTree:
+    return jax.tree.map(lambda x: x[0], rows_of(stack, i, 1))
 
 
-def put(stack: jax.Array, i: jax.Array, x: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_update_index_in_dim(stack, x, i, 0, allow_negative_indices=False)
+def rows_of(stack: PyTree, first: jax.Array, count: int) -> PyTree:
+    rows = functools.partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda x: rows(x, first, count), stack)
+
+
+def put(stack: PyTree, i: jax.Array, rows: PyTree) -> PyTree:
+    """Writes one row, or several from i on."""
+    write = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda x, new: write(x, new, i, 0), stack, rows)

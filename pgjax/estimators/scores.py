@@ -21,15 +21,19 @@ class ScoredPolicy(NamedTuple):
     valid: jax.Array
 
 
-def scored_policy(
-    policy: Policy, params: PyTree, situations: Situations, num_actions: int
-) -> ScoredPolicy:
-    params = refusing_derivative(
+def undifferentiable(params: PyTree) -> PyTree:
+    return refusing_derivative(
         as_params(params),
         TypeError,
         "This draw cannot be differentiated, because that would ignore how the sampled steps "
         "depend on params. Its second result already is the gradient.",
     )
+
+
+def scored_policy(
+    policy: Policy, params: PyTree, situations: Situations, num_actions: int
+) -> ScoredPolicy:
+    params = undifferentiable(params)
     table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations, num_actions), params)
     valid = require_valid(policy, params, situations, table) & require(
         ~moves_off_zero(pullback, table, jnp.ones(table.log_probs.shape, bool)),

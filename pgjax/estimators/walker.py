@@ -22,7 +22,11 @@ class TableWalker(NamedTuple):
     tables: Tables
     probs: jax.Array  # π, with a row for the sink.
     bounds: jax.Array
-    baselines: jax.Array | None  # The user's, by state.
+    baselines: jax.Array | None  # The user's, by state, and zero for the sink.
+
+    @property
+    def blank_step(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((), jnp.int32)
 
     def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> jax.Array:
         return self.tables.start(bits.uniform(hashing.random_words(seed, stream, count)))
@@ -63,6 +67,11 @@ class TableWalker(NamedTuple):
         assert self.baselines is not None
         return self.baselines.at[self.tables.state(steps)].get(mode="clip")
 
+    def next_baseline(self, steps: jax.Array) -> jax.Array:
+        """That of the state which each step leads to, or zero if it ends the episode."""
+        assert self.baselines is not None
+        return take(self.baselines, self.observe(steps))
+
     def zero_sums(self) -> jax.Array:
         return jnp.zeros_like(self.probs).ravel()
 
@@ -94,5 +103,7 @@ class TableWalker(NamedTuple):
 def make_walker(tables: Tables, probs: jax.Array, baselines: jax.Array | None) -> TableWalker:
     """Makes the walker of the policy whose π(a | s) is `probs`."""
     probs = jnp.pad(probs.astype(tables.probs.dtype), ((0, 1), (0, 0)), mode="edge")
-    baselines = None if baselines is None else baselines.astype(tables.rewards.dtype)
+    baselines = (
+        None if baselines is None else jnp.pad(baselines.astype(tables.rewards.dtype), (0, 1))
+    )
     return TableWalker(tables, probs, bits.lower_bounds(probs), baselines)

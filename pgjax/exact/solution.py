@@ -2,17 +2,21 @@
 
 import dataclasses
 import math
+from typing import overload
 
 import numpy as np
 
 from pgjax import printing
 from pgjax.arguments import PyTree
 from pgjax.envs.mdp import MDP, require_mdp
+from pgjax.envs.regulator import LQR
 from pgjax.exact.average import average_reward
 from pgjax.exact.chain import Chain, without_infeasible
+from pgjax.exact.enumeration import Expectation
 from pgjax.exact.gradient import FixedPolicy
 from pgjax.exact.horizon import evaluate
 from pgjax.exact.natural import natural_gradient
+from pgjax.exact.regulator import solve_regulator
 from pgjax.exact.variance import episode_variance
 from pgjax.policies import Policy
 from pgjax.vectors import flatten
@@ -98,11 +102,18 @@ class Solution:
         return printing.table(f"Solution on {len(self.v):,} states", rows)
 
 
-def solve(mdp: MDP, policy: Policy, params: PyTree) -> Solution:
+@overload
+def solve(mdp: MDP, policy: Policy, params: PyTree) -> Solution: ...
+@overload
+def solve(mdp: LQR, policy: Policy, params: PyTree) -> Expectation: ...
+def solve(mdp: MDP | LQR, policy: Policy, params: PyTree) -> Solution | Expectation:
     """Computes J, ∇J, values and visitation counts for a differentiable policy.
 
     The solve is float64 whatever JAX's x64 flag says, and the policy runs at its own precision.
+    For an LQR it gives J and ∇J alone.
     """
+    if isinstance(mdp, LQR):
+        return solve_regulator(mdp, policy, params)
     fixed = FixedPolicy(require_mdp(mdp), policy, params)
     chain = Chain(mdp, fixed.probs)
     values = average_reward(chain) if mdp.average_reward else evaluate(chain)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pgjax
-from pgjax.estimators import bits
+from pgjax.estimators import bits, layout
 from tests import support
 from tests.support import KEY, assert_agrees, assert_unbiased, deterministic, shared_policy
 
@@ -18,7 +18,7 @@ def _accelerator(monkeypatch):
 
 def test_episodes_that_outrun_the_tape():
     estimator = pgjax.reinforce(pgjax.envs.short_corridor(), shared_policy, episodes=2000)
-    assert (estimator.layout.lanes, estimator.layout.tiles) == (2000, 1)
+    assert layout.table_layout(2000, None)[1:4] == (2000, 260, 1)
     sampled = pgjax.estimate(estimator, KEY, np.log([0.05, 0.95]), draws=32)
     assert_agrees(sampled, -82.105263158, [75.894736842, -75.894736842], power=0.15)
 

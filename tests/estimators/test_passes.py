@@ -1,7 +1,5 @@
 """Episodes that outrun the tape, that never end, or that must fail the draw."""
 
-import dataclasses
-
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -26,11 +24,10 @@ def line(length):
 def test_a_replay_gives_what_a_long_tape_gives(reward_to_go, monkeypatch):
     monkeypatch.setattr(layout, "on_cpu", lambda: True)  # Only then has the tape several tiles.
     problem = support.random_problem(0, exit_weight=0.005)
-    short = pgjax.reinforce(problem.mdp, problem.policy, episodes=600, reward_to_go=reward_to_go)
-    draws = [
-        dataclasses.replace(short, layout=short.layout._replace(tiles=tiles))(KEY, problem.params)
-        for tiles in (7, 2000)
-    ]
+    estimator = pgjax.reinforce(
+        problem.mdp, problem.policy, episodes=600, reward_to_go=reward_to_go
+    )
+    draws = [support.on_a_tape_of(tiles, estimator, problem.params) for tiles in (7, 2000)]
     np.testing.assert_allclose(flat(draws[0]), flat(draws[1]), rtol=1e-3)
 
 

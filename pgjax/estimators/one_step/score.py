@@ -75,7 +75,8 @@ class Score:
         return self.baseline is None or self.control is not None
 
     def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
-        valid = require_fixed_support(distribution, fixed.params)
+        remedies = "Use pathwise.", "Use logits, or measure_valued."
+        valid = require_fixed_support(distribution, fixed.params, remedies)
         for function in with_control(fixed, self.control):
             valid &= function.require_own_rows(key)
         return valid

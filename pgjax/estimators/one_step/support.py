@@ -16,12 +16,17 @@ _MOVES = "The support of the distribution moves with params, so the score would 
 _FAR = 1e12  # Stands for infinity, whose derivatives are NaN.
 
 
-def require_fixed_support(distribution: Callable[[PyTree], Any], params: PyTree) -> jax.Array:
-    """Raises for a stated bound that depends on params. Other edges are tested where they are."""
+def require_fixed_support(
+    distribution: Callable[[PyTree], Any], params: PyTree, remedies: tuple[str, str]
+) -> jax.Array:
+    """Raises for a stated bound that depends on params. Other edges are tested where they are.
+
+    The `remedies` are those for the end of a range, and for a probability of 0.
+    """
     valid = jnp.array(True)
     for edges, remedy in (
-        (_ends_of_ranges, "Use pathwise."),
-        (_zero_probabilities, "A probability of 0 changes: use logits, or measure_valued."),
+        (lambda q: _ends_of_ranges(q, remedies[0]), remedies[0]),
+        (_zero_probabilities, f"A probability of 0 changes. {remedies[1]}"),
     ):
         found, pullback = jax.vjp(lambda p, edges=edges: edges(distribution(p)), params)
         if found:
@@ -42,17 +47,12 @@ def _zero_probabilities(q: Any) -> list[jax.Array]:
     return [jnp.where(probs == 0, probs, 0) for probs in tables if probs is not None]
 
 
-def _ends_of_ranges(q: Any) -> list[jax.Array]:
+def _ends_of_ranges(q: Any, remedy: str) -> list[jax.Array]:
     """Refuses stated bounds that depend on params, and returns the ends that transforms make."""
     parts = [] if adapter.native(q) else list(adapter.parts(q))
-    bounds = [_stated_bounds(part) for part in parts if not _is_transformed(part)]
-    refusing_derivative(bounds, ValueError, f"{_MOVES} Use pathwise.")
-    return [_end(part, side) for part in parts if _is_transformed(part) for side in (-1, 1)]
-
-
-def _is_transformed(q: Any) -> bool:
-    gaussian = adapter.is_a(q, "MultivariateNormalFromBijector")
-    return adapter.is_a(q, "Transformed", "TransformedDistribution") and not gaussian
+    bounds = [_stated_bounds(part) for part in parts if not adapter.is_transformed(part)]
+    refusing_derivative(bounds, ValueError, f"{_MOVES} {remedy}")
+    return [_end(part, side) for part in parts if adapter.is_transformed(part) for side in (-1, 1)]
 
 
 def _stated_bounds(q: Any) -> list[jax.Array]:
@@ -65,7 +65,7 @@ def _stated_bounds(q: Any) -> list[jax.Array]:
 
 def _end(q: Any, side: int) -> jax.Array:
     """The image of the base's lower or upper end, where that is finite, and elsewhere zero."""
-    base, transform = _chain(q)
+    base, transform = adapter.chain(q)
     example = jax.eval_shape(lambda: adapter.sample(base, jax.random.key(0)))
     like = widened(jnp.zeros_like(example))
     low, high = _range(adapter.unwrapped(base))
@@ -79,22 +79,6 @@ def _end(q: Any, side: int) -> jax.Array:
     from_end = finite if finite.shape == like.shape else finite.all()
     image = transform(jnp.where(from_end, point(_FAR), jnp.clip(like + 0.5, low, high)))
     return jnp.where(finite & from_end, image, 0)
-
-
-def _chain(q: Any) -> tuple[Any, Callable[[jax.Array], jax.Array]]:
-    """Returns the innermost base, and all the transforms of it as one function."""
-    steps: list[Callable[[jax.Array], jax.Array]] = []
-    while _is_transformed(inner := adapter.unwrapped(q)):
-        by_bijector = hasattr(inner, "bijector")
-        steps[:0] = [inner.bijector.forward] if by_bijector else inner.transforms
-        q = inner.distribution if by_bijector else inner.base_dist
-
-    def transform(x: jax.Array) -> jax.Array:
-        for step in steps:
-            x = step(x)
-        return x
-
-    return q, transform
 
 
 def _range(q: Any) -> tuple[Any, Any]:

@@ -20,6 +20,11 @@ def rayleigh(words: jax.Array, dtype: Any) -> jax.Array:
     return jnp.sqrt(-2 * jnp.log(open_uniform(words, dtype)))
 
 
+def gumbel(words: jax.Array, dtype: Any) -> jax.Array:
+    """Its upper tail, which is what picks a rare category, is as fine as 31 bits allow."""
+    return -jnp.log(-jnp.log1p(-open_uniform(words, dtype) * (1 - jnp.finfo(dtype).epsneg)))
+
+
 def normal_quantiles(words: jax.Array, dtype: Any) -> jax.Array:
     """Standard normals that rise with their words, so that even words give even normals."""
     bits = min(jnp.finfo(dtype).nmant + 1, 31)

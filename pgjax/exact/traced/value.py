@@ -17,6 +17,8 @@ import jax.numpy as jnp
 
 from pgjax.arguments import PyTree, as_params, as_pytree
 from pgjax.envs.mdp import MDP, require_mdp
+from pgjax.envs.regulator import LQR
+from pgjax.exact.regulator import regulator_value
 from pgjax.exact.traced.flows import Flows, Problem, device_problem
 from pgjax.exact.traced.refinement import Goal, solve
 from pgjax.failure import nan_unless, require, spoiled_unless
@@ -28,12 +30,14 @@ _MOST_ROUNDING = 1e-3  # With a horizon, a derivative's error is at most eps for
 _KEPT = 2**24  # As many steps × states are stored for the backward pass.
 
 
-def exact_value(mdp: MDP, policy: Policy, params: PyTree) -> jax.Array:
+def exact_value(mdp: MDP | LQR, policy: Policy, params: PyTree) -> jax.Array:
     """Computes J in JAX, under `jit`, `vmap`, `grad` and `hessian` too.
 
     It runs at JAX's precision. If that cannot give J, or J is undefined, the result and its
     derivatives are NaN; `solve` then gives the answer or the cause.
     """
+    if isinstance(mdp, LQR):
+        return regulator_value(mdp, policy, params)
     return _value(device_problem(require_mdp(mdp)), as_pytree(policy), as_params(params))
 
 

@@ -1,0 +1,188 @@
+"""Acting in an Env, with the policy evaluated at every step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from pgjax import hashing
+from pgjax.arguments import PyTree
+from pgjax.envs.env import Simulator, Situation
+from pgjax.estimators.acting import Actor
+from pgjax.estimators.one_step.support import require_fixed_support
+from pgjax.failure import require
+from pgjax.policies import Policy
+
+NOT_TAKEN, TAKEN = 0, 1
+FAULTS = (
+    "The environment gave an observation that holds NaN, before its episode had ended.",
+    "The environment's step returned a reward that is NaN or infinite.",
+    "The environment's step returned a `terminated` that is neither true nor false.",
+    "The baseline or critic is not finite at some observation.",
+    "The policy's log-probability of its own action is not finite. Look for NaN in params, a scale "
+    "that is not positive, or an observation where every action is masked.",
+)
+"""The status of a step with fault i is TAKEN + 1 + i. It ends its episode, and fails the draw."""
+POLICY_FAULT = TAKEN + len(FAULTS)
+
+
+def require_sound(status: jax.Array) -> jax.Array:
+    """Requires that the highest status of some steps is no fault."""
+    return jnp.array(
+        [require(status != TAKEN + 1 + i, text) for i, text in enumerate(FAULTS)]
+    ).all()
+
+
+class Position(NamedTuple):
+    """Where an episode stands. One that has ended keeps the last situation that it acted in."""
+
+    situation: Situation
+    left: jax.Array  # Steps to the horizon, or 0 after the end.
+    baseline: jax.Array | None
+
+
+class Step(NamedTuple):
+    observation: PyTree
+    choice: list[PyTree]
+    reward: jax.Array
+    status: jax.Array
+    baselines: tuple[jax.Array, jax.Array] | None  # Before and after.
+
+
+class EnvWalker:
+    """Moves a row of episodes. Its methods are those of `TableWalker`, for positions and steps.
+
+    Attributes:
+        position: The shapes of one episode's position.
+        blank_step: Those of one step.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        horizon: jax.Array,
+        policy: Policy,
+        params: PyTree,
+        baseline: Callable[[PyTree], jax.Array] | None,
+    ) -> None:
+        self.simulator, self.params, self._horizon = simulator, params, horizon
+        self._baseline = baseline and jax.jit(baseline)
+        self._like = jax.eval_shape(simulator.reset, jax.random.key(0))
+        self.actor = Actor(policy, params, self._like.observation, simulator.num_actions)
+        self._settle_dtypes()
+        self.position = jax.eval_shape(self._reset, jax.random.key(0))
+        self.blank_step = jax.eval_shape(
+            lambda x: self.advance(x, self._any_noise())[1], self.position
+        )
+
+    def _settle_dtypes(self) -> None:
+        """A state may begin as integers, and become floating only after some steps."""
+
+        def step(now: Situation) -> Situation:
+            key, noise = self._any_noise()
+            action = self.actor.choose(self.params, now.observation, noise)[1]
+            after = self.simulator.step(key, now, action)[0]
+            return jax.tree.map(lambda x, y: x.astype(_wider(x, y)), now, after)
+
+        while (wider := jax.eval_shape(step, self._like)) != self._like:
+            self._like = wider
+
+    def _any_noise(self) -> tuple[jax.Array, list[jax.Array]]:
+        return self._noise(jnp.zeros(2, jnp.uint32), jnp.int32(0), ())
+
+    def require_fixed_support(self) -> jax.Array:
+        """Tests the policy at one observation where episodes start."""
+        observation = self._reset(jax.random.key(0)).situation.observation
+        remedies = "Use a Normal, with pgjax.envs.bounded.", "Use logits."
+        checks = [
+            require_fixed_support(
+                lambda p, i=i: self.actor.bases(p, observation)[i], self.params, remedies
+            )
+            for i in range(len(self.blank_step.choice))
+        ]
+        return jnp.array(checks).all()
+
+    def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> Position:
+        return jax.vmap(self._reset)(hashing.random_keys(seed, stream, (count,)))
+
+    def _reset(self, key: jax.Array) -> Position:
+        situation = self._cast(self.simulator.reset(key))
+        return Position(situation, self._horizon, self._baseline_at(situation))
+
+    def idle_unless(self, busy: jax.Array, positions: Position) -> Position:
+        return positions._replace(left=jnp.where(busy, positions.left, 0))
+
+    def noise(self, seed: jax.Array, stream: jax.Array, steps: int, lanes: int) -> PyTree:
+        return self._noise(seed, stream, (steps, lanes))
+
+    def _noise(self, seed: jax.Array, stream: jax.Array, shape: tuple[int, ...]) -> PyTree:
+        keys = hashing.random_keys(seed, stream, shape)
+        return keys, self.actor.noise(hashing.derived_seed(seed, stream), shape)
+
+    def walk(self, positions: Position, noise: PyTree) -> tuple[Position, Step]:
+        return jax.lax.scan(lambda *x: jax.vmap(self.advance)(*x)[:2], positions, noise)
+
+    def advance(self, now: Position, noise: PyTree) -> tuple[Position, Step, PyTree, PyTree]:
+        """Takes one episode's step. The last two results are its action and next observation."""
+        observation = now.situation.observation
+        choice, action = self.actor.choose(self.params, observation, noise[1])
+        after, reward, terminated = self.simulator.step(noise[0], now.situation, action)
+        after, reward = self._cast(after), reward.astype(float)
+
+        faults = [
+            _holds_nan(observation),
+            ~jnp.isfinite(reward),
+            terminated != terminated.astype(bool).astype(terminated.dtype),
+            False if now.baseline is None else ~jnp.isfinite(now.baseline),
+        ]
+        status, taken = jnp.int8(TAKEN), now.left > 0
+        for i, fault in reversed(list(enumerate(faults))):
+            status = jnp.where(fault, jnp.int8(TAKEN + 1 + i), status)
+        sound = taken & (status == TAKEN)
+        left = jnp.where(sound & ~terminated.astype(bool), now.left - 1, 0)
+
+        # Nothing is computed from what follows an end, which may be NaN.
+        situation = optax.tree.where(left > 0, after, now.situation)
+        baseline, baselines = self._baseline_at(situation), None
+        if now.baseline is not None and baseline is not None:
+            baselines = jnp.where(sound, now.baseline, 0), jnp.where(left > 0, baseline, 0)
+        status = jnp.where(taken, status, jnp.int8(NOT_TAKEN))
+        step = Step(observation, choice, jnp.where(sound, reward, 0), status, baselines)
+        return Position(situation, left, baseline), step, action, after.observation
+
+    def ended(self, positions: Position) -> jax.Array:
+        return positions.left == 0
+
+    def taken(self, steps: Step) -> jax.Array:
+        return steps.status != NOT_TAKEN
+
+    def rewards(self, steps: Step) -> jax.Array:
+        return steps.reward
+
+    def baseline(self, steps: Step) -> jax.Array:
+        assert steps.baselines is not None
+        return steps.baselines[0]
+
+    def next_baseline(self, steps: Step) -> jax.Array:
+        assert steps.baselines is not None
+        return steps.baselines[1]
+
+    def _baseline_at(self, situation: Situation) -> jax.Array | None:
+        return self._baseline and self._baseline(situation.observation).astype(float)
+
+    def _cast(self, situation: Situation) -> Situation:
+        return jax.tree.map(lambda x, like: x.astype(_wider(x, like)), situation, self._like)
+
+
+def _wider(x: jax.Array, y: jax.Array) -> jnp.dtype:
+    if x.dtype == y.dtype:  # Keys have no promotion.
+        return x.dtype
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(x, y)
+
+
+def _holds_nan(tree: PyTree) -> jax.Array:
+    floating = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.array([jnp.isnan(x).any() for x in floating], bool).any()
