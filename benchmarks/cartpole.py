@@ -20,9 +20,9 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import pgjax
-from benchmarks.network import Layers, layers, network, policy
 from benchmarks.recipe import batchings, make_gymnax_recipe
 from benchmarks.timing import first_and_warm, machine, ms, timed
+from examples.network import Layers, layers, network, policy
 
 DRAWS, EPISODES, DISCOUNT = 16, 256, 0.99
 KEY = jax.random.key(0)

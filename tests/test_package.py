@@ -1,4 +1,5 @@
 import ast
+import contextlib
 import pathlib
 import re
 import subprocess
@@ -8,16 +9,15 @@ import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = ["gymnasium", "rlax", "distrax", "numpyro", "matplotlib"]
+OPTIONAL = ["gymnasium", "rlax", "distrax", "numpyro", "matplotlib", "gymnax", "flax"]
 
 
 def python(*arguments):
     return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, encoding="utf-8")
 
 
-def examples(page, torch=False):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    return "\n".join(block for block in blocks if ("import torch" in block) == torch)
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def test_the_demo_runs_without_optional_packages():
@@ -63,14 +63,18 @@ def test_imports_run_one_way(package, forbidden):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 def test_the_examples_in_the_docs_run(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    exec(compile(examples(page), page.name, "exec"), {})
+    names = {}
+    for block in examples(page):
+        # PyTorch is too large to install for this, and NNX lags behind JAX.
+        optional = re.search("import (torch|nnx)", block)
+        with contextlib.suppress(ImportError) if optional else contextlib.nullcontext():
+            exec(compile(block, page.name, "exec"), dict(names) if optional else names)
     assert not re.search(r"\bnan\b", capsys.readouterr().out)
 
 
 def test_the_example_for_pytorch_runs():
     pytest.importorskip("torch")
     names = {}
-    exec(examples(ROOT / "docs" / "checking.md", torch=True), names)
-    assert names["pgjax"].check_samples(names["draws"](), -names["exact"]).causes == (
-        "sign-flipped",
-    )
+    exec(next(x for x in examples(ROOT / "docs" / "checking.md") if "import torch" in x), names)
+    report = names["pgjax"].check_samples(names["draws"](), -names["exact"])
+    assert report.causes == ("sign-flipped",)

@@ -11,6 +11,7 @@ from pgjax import hashing, jaxprs
 from pgjax.arguments import PyTree, widened
 from pgjax.backend import power_of_two_below, room
 from pgjax.estimators.env_walker import NOT_TAKEN, POLICY_FAULT, Step
+from pgjax.estimators.matmuls import with_fast_products
 from pgjax.estimators.one_step.words import open_uniform
 from pgjax.estimators.rollout import Tape
 from pgjax.estimators.walker import TableWalker
@@ -123,7 +124,8 @@ class Gradient(_Packing):
             rows = jnp.where(real, rows, 0)  # Padding repeats a real step, with no weight.
             decisions = _decisions(tape, take(opened.places, rows))
             scores, pullback = jax.vjp(lambda p: self._score(p, *decisions), self._params)
-            (grad,) = pullback(jnp.where(real, take(opened.weights, rows), 0).astype(scores.dtype))
+            weights = jnp.where(real, take(opened.weights, rows), 0).astype(scores.dtype)
+            (grad,) = with_fast_products(lambda: pullback(weights))
             status = jnp.where(jnp.isfinite(scores).all(), jnp.int8(0), jnp.int8(POLICY_FAULT))
             return self.merge(sums, Collected(grad, status))
 

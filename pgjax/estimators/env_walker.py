@@ -22,7 +22,8 @@ FAULTS = (
     "The environment's step returned a `terminated` that is neither true nor false.",
     "The baseline or critic is not finite at some observation.",
     "The policy's log-probability of its own action is not finite. Look for NaN in params, a scale "
-    "that is not positive, or an observation where every action is masked.",
+    "that is not positive, an observation where every action is masked, or a sample that rounds to "
+    "the edge of its support, which pgjax.envs.bounded avoids.",
 )
 """The status of a step with fault i is TAKEN + 1 + i. It ends its episode, and fails the draw."""
 POLICY_FAULT = TAKEN + len(FAULTS)

@@ -1,3 +1,9 @@
+import _thread
+import pathlib
+import subprocess
+import sys
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,8 +11,10 @@ import optax
 import pytest
 
 import pgjax
+from examples import corridor, resume
 from tests.support import KEY, flat, shared_policy
 
+ROOT = pathlib.Path(__file__).parents[2]
 ADAM = optax.adam(0.1)
 START = jnp.array([0.0, 4.0])
 
@@ -64,13 +72,45 @@ def test_train_is_the_step_in_a_loop_and_the_step_compiles_once(compilations):
 
 def test_resumes_exactly_with_no_new_compilation(compilations):
     whole = pgjax.train(hill, ADAM, KEY, START, steps=20)
-    first = pgjax.train(hill, ADAM, KEY, START, steps=10)
     compilations.clear()
-    rest = pgjax.train(
-        hill, ADAM, KEY, first.params, steps=10, opt_state=first.opt_state, start_step=10
-    )
+    first = pgjax.train(hill, ADAM, KEY, START, steps=7)
+    resume = {"opt_state": first.opt_state, "start_step": first.step}
+    rest = pgjax.train(hill, ADAM, KEY, first.params, steps=13, **resume)
     assert not compilations
     np.testing.assert_array_equal(rest.params, whole.params)
+    np.testing.assert_array_equal(rest.values, whole.values[7:])
+
+
+def test_ctrl_c_leaves_a_run_that_can_be_resumed():
+    pgjax.train(hill, ADAM, KEY, START, steps=1)
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        pgjax.train(hill, ADAM, KEY, START, steps=10**9)
+    left = caught.value.run
+    assert len(left.values) == left.step > 0
+    again = pgjax.train(hill, ADAM, KEY, START, steps=left.step)
+    np.testing.assert_array_equal(flat(left), flat(again))
+
+
+def test_a_killed_run_resumes_from_orbax_to_the_same_bits(tmp_path):
+    """It runs the script that the docs show."""
+    script = [sys.executable, "-m", "examples.resume", tmp_path]
+    with subprocess.Popen(script, cwd=ROOT, stdout=subprocess.PIPE, text=True) as first:
+        assert first.stdout.readline().startswith("step 50")
+        first.stdout.readline()
+        first.kill()
+    saved = max(int(path.name) for path in tmp_path.iterdir() if path.name.isdigit())
+    assert 50 <= saved < resume.STEPS
+    whole = pgjax.train(*resume.TASK, resume.START, steps=resume.STEPS)
+    np.testing.assert_array_equal(resume.train_with_checkpoints(tmp_path), whole.params)
+
+
+def test_the_figures_of_sutton_and_barto():
+    curves = list(corridor.learning_curves(seeds=20, episodes=400).values())
+    late = [np.median(returns[:, -50:].mean(1)) for returns in curves]
+    assert -16 < late[6] > late[0] > late[1] > late[2]
+    assert curves[5][:, -1].min() == -corridor.HORIZON  # Too large a step stalls, and is kept.
+    assert len(corridor.draw(dict(enumerate(curves))).axes) == 3
 
 
 def test_works_under_vmap_of_seeds_and_learning_rates():
@@ -83,6 +123,11 @@ def test_works_under_vmap_of_seeds_and_learning_rates():
     np.testing.assert_allclose(jax.jit(jax.vmap(run))(keys, rates)[1], run(keys[1], 0.02), 1e-4)
 
 
+def test_works_under_vmap_of_the_learning_rate_alone():
+    ends = jax.vmap(lambda rate: pgjax.train(hill, optax.sgd(rate), KEY, START, steps=1).params)
+    np.testing.assert_allclose(ends(jnp.array([0, 0.5])), [START, [1, 1]], atol=0.01)
+
+
 def cliff(key, params, edge):
     return jnp.where(params > edge, jnp.nan, params), 1.0
 
@@ -91,8 +136,10 @@ def test_a_failed_step_raises_eagerly_and_spoils_only_its_own_run_under_vmap():
     def run(edge):
         return pgjax.train(cliff, optax.sgd(1), KEY, 0, steps=5, args=(edge,))
 
-    with pytest.raises(ValueError, match=r"Step 3 failed\. value is nan"):
+    with pytest.raises(ValueError, match=r"Step 3 failed\. value is nan") as caught:
         run(2.5)
+    left = caught.value.run
+    assert (left.params, left.step, left.values.tolist()) == (3, 3, [0, 1, 2])
     runs = jax.vmap(run)(jnp.array([2.5, 9]))
     np.testing.assert_array_equal(runs.params, [np.nan, 5])
     np.testing.assert_array_equal(runs.values, [[0, 1, 2, np.nan, np.nan], [0, 1, 2, 3, 4]])

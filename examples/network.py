@@ -1,4 +1,4 @@
-"""The policy of the CartPole benchmarks: two hidden layers of 64 tanh units."""
+"""A plain network with two hidden layers of 64 tanh units, and a policy made of it."""
 
 import itertools
 
