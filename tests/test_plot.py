@@ -51,7 +51,7 @@ def test_grid_lays_states_out_by_rows_and_blanks_those_that_end():
 
 
 def test_learning_curves_average_their_seeds():
-    runs = [pgjax.Run(None, None, np.array(values), None) for values in ([0, 2], [2, 6])]
+    runs = [pgjax.Run(None, None, np.array(values), None, 2) for values in ([0, 2], [2, 6])]
     ax = pgjax.plot.learning_curves({"both": runs, "one": runs[0]}, optimum=7)
     assert [list(line.get_ydata()) for line in ax.lines] == [[1, 4], [0, 2], [7, 7]]
     assert len(ax.collections) == 1

@@ -166,7 +166,7 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
     ],
 )
 def test_ends_that_no_bound_states_are_followed(distribution, moves):
-    assert jax.jit(lambda p: require_fixed_support(distribution, p))(THETA) != moves
+    assert jax.jit(lambda p: require_fixed_support(distribution, p, ("", "")))(THETA) != moves
 
 
 def test_a_moving_end_is_named():
