@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import pgjax
-from benchmarks.one_step import gaussian
 from benchmarks.peers import Params
+from benchmarks.suite.gaussian import gaussian
 from benchmarks.timing import machine, ms, timed
 
 DIMENSIONS, PRECISION, TARGET, RUNS = 10, 1e-3, 10, 9

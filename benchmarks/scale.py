@@ -41,7 +41,7 @@ def measure(case: tuple[str, int]) -> str:
     assert abs(sampled.value - exact.value) < 4 * sampled.value_stderr + 1e-5 * abs(exact.value)
     return (
         f"| {case[0]} | {mdp.num_states:,} | {build:.2f} s | {warm:.2f} s ({first:.2f} s) "
-        f"| {exact.method} | {sampling:.1f} s | {peak_memory()} |"
+        f"| {exact.method} | {sampling:.1f} s | {peak_memory():,.0f} MiB |"
     )
 
 

@@ -44,7 +44,9 @@ def first_and_warm(function: Callable[[], Any], runs: int = 5) -> tuple[float, f
     return timed(function)[0], statistics.median(timed(function)[0] for _ in range(runs))
 
 
-def peak_memory() -> str:
-    """That of the whole process, so far."""
+def peak_memory() -> float:
+    """In MiB, so far: that of an accelerator, or else of the whole process."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats["peak_bytes_in_use"] / 2**20
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MiB"
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)

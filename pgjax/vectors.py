@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.arguments import PyTree, named_leaves, other_structure
 
@@ -22,7 +22,7 @@ def as_array(name: str, leaf: Any) -> np.ndarray:
         leaf = leaf.detach().cpu().to_dense()
         leaf = leaf if leaf.element_size() >= 4 else leaf.float()
     try:
-        array = leaf.toarray() if sparse.issparse(leaf) else np.asarray(leaf)
+        array = leaf.toarray() if scipy.sparse.issparse(leaf) else np.asarray(leaf)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
     if not np.can_cast(array.dtype, np.float64, "same_kind"):

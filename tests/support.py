@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import pgjax
-from pgjax.estimators import samplers
+from pgjax.estimators import sampler
 
 KEY = jax.random.key(0)
 
@@ -48,12 +48,12 @@ def assert_unbiased(mdp, policy, params, *, draws, power=0.05, args=(), **option
 
 def on_a_tape_of(tiles, estimator, params):
     """One draw, with a tape of another length."""
-    run = samplers.run_batch
+    run = sampler.run_batch
 
     def resized(rollout, job):
         return run(rollout._replace(layout=rollout.layout._replace(tiles=tiles, fits=False)), job)
 
-    with mock.patch.object(samplers, "run_batch", resized):
+    with mock.patch.object(sampler, "run_batch", resized):
         return jax.jit(lambda p: type(estimator).__call__.__wrapped__(estimator, KEY, p))(params)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from pgjax.arguments import Estimator, PyTree, as_count, has_critic
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
@@ -31,6 +32,7 @@ def check(
     alpha: float = 0.01,
     up_to_scale: bool = False,
     max_draws: int = 2**20,
+    mesh: Mesh | None = None,
 ) -> Report:
     """Draws from an estimator until it is clear whether its mean is the exact gradient.
 
@@ -49,6 +51,7 @@ def check(
         alpha: The chance of each wrong verdict.
         up_to_scale: Whether to forgive a positive factor.
         max_draws: The most draws to make.
+        mesh: Devices to share the draws among.
     """
     max_draws = as_count("max_draws", max_draws, least=FEWEST_FOR_SPREAD)
     draws = make_draws(estimator, key, params, args)
@@ -56,7 +59,7 @@ def check(
         draws = _of_the_policy(draws, gradient_of(exact))
     layout = Layout("grad", draws.params)
     inquiry = Inquiry(layout, exact, rtol=rtol, atol=atol, alpha=alpha, up_to_scale=up_to_scale)
-    report = inquiry.in_turns(_Sampler(draws, max_draws), max_draws)
+    report = inquiry.in_turns(_Sampler(draws, max_draws, mesh), max_draws)
     if report.verdict == "biased" and isinstance(exact, Solution):
         here, there = flatten(draws.params), flatten(exact.policy.params)
         if not np.allclose(here, there):
@@ -110,11 +113,11 @@ class _WithoutValue:
 
 
 class _Sampler:
-    def __init__(self, draws: Draws, max_draws: int) -> None:
+    def __init__(self, draws: Draws, max_draws: int, mesh: Mesh | None) -> None:
         self._draws = draws._replace(estimator=_WithoutValue(draws.estimator))
         self._max_draws = max_draws
         try:
-            self._runner = Runner(self._draws)
+            self._runner = Runner(self._draws, mesh)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             error.add_note("check compiles the estimator. If it is not JAX, use check_samples.")
             raise

@@ -9,7 +9,7 @@ import math
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pgjax.checking.evidence import Evidence
 from pgjax.checking.gauge import Gauge, Span
@@ -108,7 +108,7 @@ def _gauge(question: Question, evidence: Evidence, look: int | None) -> Gauge:
     noise = Noise.from_gram(evidence.gram)
 
     def deviations(share: float) -> float:
-        return -float(special.stdtrit(len(evidence.gram) - 1, question.alpha * share))
+        return -float(scipy.special.stdtrit(len(evidence.gram) - 1, question.alpha * share))
 
     def share(j: float) -> float:
         return 3 / ((j + 3) * (j + 4))  # Over j = 0, 1, …, these add up to 1.

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from pgjax import printing
 from pgjax.arguments import Estimator, PyTree, any_traced, as_count
@@ -49,6 +50,7 @@ def estimate(
     *,
     args: tuple[Any, ...] = (),
     draws: int = 64,
+    mesh: Mesh | None = None,
     precision: float | None = None,
     max_draws: int = 2**20,
 ) -> Estimate:
@@ -63,6 +65,7 @@ def estimate(
         params: Where to estimate the gradient.
         args: The estimator's trailing arguments.
         draws: How many to make, or with `precision` how many to start with.
+        mesh: Devices to share the draws among. They change only the rounding.
         precision: Go on until ‖grad_stderr‖ ≤ precision · ‖grad‖.
         max_draws: Where `precision` gives up, with a warning.
     """
@@ -72,7 +75,7 @@ def estimate(
             raise ValueError(f"precision must be a positive number, not {precision!r}.")
         max_draws = as_count("max_draws", max_draws, least=2)
         count = min(count, max_draws)
-    runner = Runner(make_draws(estimator, key, params, args))
+    runner = Runner(make_draws(estimator, key, params, args), mesh)
     if precision is None and runner.takes_one_call(count):
         return _estimate(runner.run_in_one_call(count), count)
     if runner.traced:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from pgjax.arguments import PyTree, named_leaves
 
@@ -61,7 +61,7 @@ def require_mixed(value: PyTree, report: Report) -> None:
 def _disagreement(means: jax.Array, floor: jax.Array) -> jax.Array:
     """Which entries of means [chains, BATCHES, entries] differ between the chains."""
     chains, _, entries = means.shape
-    critical = special.fdtri(chains - 1, chains * (BATCHES - 1), 1 - _FALSE_ALARM / entries)
+    critical = scipy.special.fdtri(chains - 1, chains * (BATCHES - 1), 1 - _FALSE_ALARM / entries)
     between, within = means.mean(1).var(0, ddof=1), means.var(1, ddof=1).mean(0) / BATCHES
     return between > max(float(critical), _HARMLESS_RATIO) * within + floor**2
 
@@ -69,7 +69,7 @@ def _disagreement(means: jax.Array, floor: jax.Array) -> jax.Array:
 def _drift(means: jax.Array, floor: jax.Array) -> jax.Array:
     """Which entries still move, in all the chains alike."""
     chains, _, entries = means.shape
-    critical = float(-special.stdtrit(chains - 1, _FALSE_ALARM / (4 * entries)))
+    critical = float(-scipy.special.stdtrit(chains - 1, _FALSE_ALARM / (4 * entries)))
 
     residuals = means - means.mean(1, keepdims=True)
     pooled = residuals.var(0, ddof=1).sum(0) / (BATCHES - 1)

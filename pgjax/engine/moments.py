@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from scipy import special
+import scipy
 
 from pgjax.arguments import PyTree, widened
 
@@ -66,7 +66,7 @@ def no_moments(shapes: PyTree) -> Moments:
 def t_interval(mean: PyTree, stderr: PyTree, draws: int, level: float) -> tuple[PyTree, PyTree]:
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")
-    t = float(special.stdtrit(draws - 1, (1 + level) / 2))
+    t = float(scipy.special.stdtrit(draws - 1, (1 + level) / 2))
     return (
         jax.tree.map(lambda m, e: m - t * e, mean, stderr),
         jax.tree.map(lambda m, e: m + t * e, mean, stderr),

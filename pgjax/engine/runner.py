@@ -1,4 +1,4 @@
-"""Making many draws: on every core, or in one call if they are few or under a transformation.
+"""Making many draws: on every core or device, or in one call if they are few or being traced.
 
 Draws are summed on the device in parts, which are short enough for single precision. Parts merge
 in order, so the result does not depend on timing.
@@ -13,17 +13,19 @@ from concurrent.futures import Future
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from pgjax import threads
-from pgjax.arguments import PyTree, any_traced
-from pgjax.backend import on_cpu
+from pgjax.arguments import MAX_COUNT, PyTree, any_traced
+from pgjax.backend import on_cpu, power_of_two_below
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, S, Tally, accumulate
+from pgjax.engine.devices import MeshProgram, accumulate_across, as_mesh
 from pgjax.engine.moments import Moments
-from pgjax.engine.plan import Plan, make_plan
+from pgjax.engine.plan import Plan, Program, make_plan
 from pgjax.failure import cause_of_failure, spoiled_unless
 
-_PART_BATCHES = 1024
+_PART_BATCHES, _MESH_BATCHES = 1024, 128
 
 
 class Runner:
@@ -33,8 +35,9 @@ class Runner:
         shapes: Those of a draw, with its dtypes.
     """
 
-    def __init__(self, draws: Draws) -> None:
-        self._draws, self._plan = draws, make_plan(draws)
+    def __init__(self, draws: Draws, mesh: Mesh | None = None) -> None:
+        self._draws, self._plan, self._mesh = draws, make_plan(draws), as_mesh(mesh)
+        self._devices = 1 if mesh is None else mesh.size
         self.shapes = self._plan.shapes
 
     @functools.cached_property
@@ -47,13 +50,15 @@ class Runner:
         return self._plan.closes_over_tracers or any_traced((self._draws, self._empty))
 
     def takes_one_call(self, count: int) -> bool:
-        return count <= self._plan.most_in_a_moment or self.traced
+        return (self._mesh is None and count <= self._plan.most_in_a_moment) or self.traced
 
     def run_in_one_call(self, count: int) -> tuple[PyTree, PyTree]:
         """Returns draws [0, count) as `shaped` would. If traced, a failure makes them NaN."""
-        width = self._plan.width(count)
-        parts = math.ceil(count / (width * _PART_BATCHES))
-        result, failure = _in_one_call(self._plan, self._draws, np.int32(count), width, parts)
+        width = self._width(count)
+        parts = math.ceil(count / (width * self._devices * _PART_BATCHES))
+        result, failure = _in_one_call(
+            self._plan, self._draws, np.int32(count), width, parts, self._mesh
+        )
         if not isinstance(failure, jax.core.Tracer):
             self._require_success(failure)
         return result
@@ -66,10 +71,17 @@ class Runner:
         self, nothing: S, start: int, stop: int, report: Callable[[int], object], *, planned: int
     ) -> S:
         """Likewise for any summary, given that of no draws. Batches suit `planned` draws in all."""
-        empty, width = Tally(nothing, self._empty.failure), self._plan.width(planned)
-        program = self._plan.program(self._draws, empty, width)
-        workers = threads.cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
-        size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
+        empty, width = Tally(nothing, self._empty.failure), self._width(planned)
+        program: Program | MeshProgram
+        if self._mesh is None:
+            program = self._plan.program(self._draws, empty, width)
+            workers = (
+                threads.cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
+            )
+            size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
+        else:
+            program, workers = MeshProgram(self._mesh, width), 1
+            size = width * self._devices * _MESH_BATCHES
         wanted = stop  # Draws from here on are of no use, after a failure or Ctrl-C.
 
         def run_part(first: int, tally: Tally) -> Tally:
@@ -98,21 +110,28 @@ class Runner:
         """Returns the mean and its standard error, each shaped like a draw."""
         return _shaped(self._plan, moments)
 
+    def _width(self, count: int) -> int:
+        each = math.ceil(count / self._devices)
+        width = self._plan.width(each)
+        # A batch that is wider than a device's share would leave other devices idle.
+        return width if self._mesh is None else min(width, power_of_two_below(each))
+
     def _require_success(self, failure: jax.Array) -> None:
         if np.asarray(failure) != NO_FAILURE:
             cause = cause_of_failure(Draws.__call__, self._draws, failure)
             raise ValueError(f"Draw {failure} failed. {cause or 'It is not finite.'}")
 
 
-@functools.partial(jax.jit, static_argnames=("width", "parts"))
+@functools.partial(jax.jit, static_argnames=("width", "parts", "mesh"))
 def _in_one_call(
-    plan: Plan, draws: Draws, count: jax.Array, width: int, parts: int
+    plan: Plan, draws: Draws, count: jax.Array, width: int, parts: int, mesh: Mesh | None
 ) -> tuple[tuple[PyTree, PyTree], jax.Array]:
-    size = width * _PART_BATCHES
+    size = min(width * _PART_BATCHES * (1 if mesh is None else mesh.size), MAX_COUNT)
+    add = accumulate if mesh is None else functools.partial(accumulate_across, mesh=mesh)
 
     def part(start: jax.Array, failure: jax.Array) -> Tally:
         empty = plan.empty()._replace(failure=failure)
-        return accumulate(draws, empty, start, jnp.minimum(start + size, count), width)
+        return add(draws, empty, start, jnp.minimum(start + size, count), width)
 
     def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
         summary, failure = part(start, total.failure)

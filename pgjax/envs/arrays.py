@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.envs.mdp import (
     MDP,
@@ -94,18 +94,18 @@ def from_outcomes(
 
 
 def count_entries(matrix: Any) -> int:
-    return int(matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix))
+    return int(matrix.nnz if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix))
 
 
 def holds_objects(x: Any) -> bool:
     return isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
 
 
-def _transition_matrix(transitions: Any) -> sparse.csr_array:
+def _transition_matrix(transitions: Any) -> "scipy.sparse.csr_array":
     """Returns the transitions as a float64 matrix [S*A, S]."""
     toolbox = "For the layout [A, S, S], use pgjax.envs.from_mdptoolbox."
-    if not sparse.issparse(transitions):
-        if holds_objects(transitions) and any(map(sparse.issparse, transitions)):
+    if not scipy.sparse.issparse(transitions):
+        if holds_objects(transitions) and any(map(scipy.sparse.issparse, transitions)):
             raise ValueError(f"transitions is a sequence of sparse matrices. {toolbox}")
         transitions = as_numbers("transitions", transitions)
     shape = transitions.shape
@@ -116,7 +116,7 @@ def _transition_matrix(transitions: Any) -> sparse.csr_array:
         hint = toolbox if len(shape) == 3 and shape[1] == shape[2] else ""
         raise ValueError(f"transitions must be [S, A, S] or [S*A, S], not {list(shape)}. {hint}")
     require_room(columns, rows // columns, count_entries(transitions))
-    matrix = sparse.csr_array(transitions, dtype=np.float64)
+    matrix = scipy.sparse.csr_array(transitions, dtype=np.float64)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()  # The user's is left as it is.
         matrix.sum_duplicates()
@@ -156,9 +156,9 @@ def _rewards_of(
     """Looks up the reward of each outcome."""
     num_states, num_actions = shape
     by_outcome = (num_states * num_actions, num_states)
-    if sparse.issparse(rewards):
+    if scipy.sparse.issparse(rewards):
         if rewards.shape == by_outcome and len(pairs):
-            return sparse.csr_array(rewards, dtype=np.float64)[pairs, next_states]
+            return scipy.sparse.csr_array(rewards, dtype=np.float64)[pairs, next_states]
         require_memory(f"rewards, of shape {list(rewards.shape)},", 8 * math.prod(rewards.shape))
         rewards = rewards.toarray()
     rewards = as_numbers("rewards", rewards)

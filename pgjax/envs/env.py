@@ -11,8 +11,10 @@ import numpy as np
 from pgjax.arguments import PyTree, as_count, as_pytree, named_leaves, other_structure
 from pgjax.envs.mdp import MDP, as_discount
 
-_RETURNS = {"reset": ("state", "observation")}
-_RETURNS["step"] = (*_RETURNS["reset"], "reward", "terminated")
+_RETURNS = {
+    "reset": ("state", "observation"),
+    "step": ("state", "observation", "reward", "terminated"),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

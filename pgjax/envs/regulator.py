@@ -77,10 +77,10 @@ def lqr(
     if start.shape not in ((), (n,)) or not np.isfinite(start).all():
         raise ValueError(f"start must be one finite number or {n} of them, not {start}.")
     system = System(
-        *(
-            _matrix(*given)
-            for given in zip("ABQR", (A, B, Q, R), (n, n, n, m), (n, m) * 2, strict=True)
-        ),
+        A=_matrix("A", A, n, n),
+        B=_matrix("B", B, n, m),
+        Q=_matrix("Q", Q, n, n),
+        R=_matrix("R", R, m, m),
         start=np.full(n, start) if A.ndim else start.copy(),
         start_root=_root("start_cov", start_cov, n),
         noise_root=_root("noise_cov", noise_cov, n),
@@ -97,7 +97,7 @@ def _matrix(name: str, given: Any, *shape: int) -> np.ndarray:
         raise ValueError(f"{name} must be finite.")
     if matrix.shape not in ((), shape):
         raise ValueError(f"{name} must be a number or {list(shape)}, not {list(matrix.shape)}.")
-    return matrix.copy() if matrix.ndim else matrix * np.eye(*shape)
+    return matrix.copy() if matrix.ndim else matrix * np.eye(shape[0], shape[1])
 
 
 def _root(name: str, given: Any, size: int) -> np.ndarray:

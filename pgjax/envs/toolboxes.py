@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.envs.arrays import count_entries, from_arrays, holds_objects
 from pgjax.envs.mdp import MDP, Outcomes, as_numbers, build_mdp, pair_numbers, require_room
@@ -64,10 +64,12 @@ def from_quantecon(
         num_actions = int(ddp.a_indices.max()) + 1
         pairs = ddp.s_indices.astype(np.int64) * num_actions + ddp.a_indices
     shape = num_states, num_actions
-    matrix = ddp.Q if sparse.issparse(ddp.Q) else as_numbers("Q", ddp.Q).reshape(-1, num_states)
+    matrix = (
+        ddp.Q if scipy.sparse.issparse(ddp.Q) else as_numbers("Q", ddp.Q).reshape(-1, num_states)
+    )
     require_room(*shape, count_entries(matrix))
 
-    matrix = sparse.csr_array(matrix)
+    matrix = scipy.sparse.csr_array(matrix)
     rows = pair_numbers(np.diff(matrix.indptr), len(pairs))  # DiscreteDP has sorted them.
     feasible = np.zeros(shape, bool)
     feasible.flat[pairs[rewards != -np.inf]] = True
@@ -95,9 +97,9 @@ def _is_stack(x: Any) -> bool:
     return depth + np.ndim(x) == 3
 
 
-def _interleaved(name: str, stack: Any) -> sparse.csr_array:
+def _interleaved(name: str, stack: Any) -> "scipy.sparse.csr_array":
     """Turns A matrices [S, S] into one whose row s*A + a is row s of matrix a."""
-    given = [m if sparse.issparse(m) else as_numbers(name, m) for m in stack]
+    given = [m if scipy.sparse.issparse(m) else as_numbers(name, m) for m in stack]
     size = given[0].shape[0]
     for action, matrix in enumerate(given):
         if matrix.shape != (size, size):
@@ -107,4 +109,4 @@ def _interleaved(name: str, stack: Any) -> sparse.csr_array:
             )
     require_room(size, len(given), sum(map(count_entries, given)))
     rows = np.arange(len(given) * size).reshape(-1, size).T.ravel()
-    return sparse.vstack([sparse.csr_array(m) for m in given], format="csr")[rows]
+    return scipy.sparse.vstack([scipy.sparse.csr_array(m) for m in given], format="csr")[rows]

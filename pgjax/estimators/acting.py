@@ -144,9 +144,9 @@ def _noise_for(own: Any) -> tuple[type | None, tuple[int, ...], Any]:
 
 def _sample(distribution: Any, noise: jax.Array) -> PyTree:
     """Where it can, from noise that was drawn ahead. A sampler's own hash is far slower."""
-    own, decode = adapter.native(distribution) or (None, None)
-    if decode is None:
+    if not (native := adapter.native(distribution)):
         return adapter.sample(distribution, noise)
+    own, decode = native
     if isinstance(own, Normal):
         loc, scale = own.parameters()
         return decode(loc + scale * noise)

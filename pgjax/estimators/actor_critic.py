@@ -17,7 +17,8 @@ from pgjax.arguments import PyTree, any_traced, as_pytree, has_critic
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
 from pgjax.estimators.credit import Weighting
-from pgjax.estimators.samplers import Critic, Sampler, make_sampler
+from pgjax.estimators.sampler import Critic, Sampler
+from pgjax.estimators.samplers import make_sampler
 from pgjax.estimators.scores import undifferentiable
 from pgjax.failure import nan_unless, require
 from pgjax.policies import Policy

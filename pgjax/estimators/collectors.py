@@ -65,7 +65,7 @@ class _Packed(NamedTuple):
 
     places: jax.Array  # On the flattened tape.
     weights: jax.Array
-    count: jax.Array
+    length: jax.Array
     status: jax.Array
 
 
@@ -79,12 +79,12 @@ class _Packing:
     ) -> _Packed:
         taken = steps.status.ravel() != NOT_TAKEN
         ranks = jnp.cumsum(taken, dtype=jnp.int32)
-        slots = jnp.where(taken, opened.count + ranks - 1, len(opened.places))
+        slots = jnp.where(taken, opened.length + ranks - 1, len(opened.places))
         places = index * len(taken) + jnp.arange(len(taken), dtype=jnp.int32)
         return _Packed(
             opened.places.at[slots].set(places, mode="drop"),
             opened.weights.at[slots].set(weights.ravel(), mode="drop"),
-            opened.count + ranks[-1],
+            opened.length + ranks[-1],
             jnp.maximum(opened.status, steps.status.max()),
         )
 
@@ -120,7 +120,7 @@ class Gradient(_Packing):
 
         def add_chunk(i: jax.Array, sums: Collected) -> Collected:
             rows = i * size + jnp.arange(size, dtype=jnp.int32)
-            real = rows < opened.count
+            real = rows < opened.length
             rows = jnp.where(real, rows, 0)  # Padding repeats a real step, with no weight.
             decisions = _decisions(tape, take(opened.places, rows))
             scores, pullback = jax.vjp(lambda p: self._score(p, *decisions), self._params)
@@ -130,7 +130,7 @@ class Gradient(_Packing):
             return self.merge(sums, Collected(grad, status))
 
         sums = jax.lax.fori_loop(
-            jnp.int32(0), (opened.count + size - 1) // size, add_chunk, self.zero()
+            jnp.int32(0), (opened.length + size - 1) // size, add_chunk, self.zero()
         )
         # A fault of the environment's also makes the score NaN, and is the one to report.
         return sums._replace(status=jnp.where(opened.status > 1, opened.status, sums.status))
@@ -161,7 +161,7 @@ class Reservoir(_Packing):
         totals = jnp.cumsum(opened.weights)
         u, v = open_uniform(hashing.random_words(seed, jnp.int32(0), (2, self._size)), totals.dtype)
         evenly = (jnp.arange(self._size, dtype=u.dtype) + u) / self._size
-        rows = jnp.minimum(jnp.searchsorted(totals, evenly * totals[-1]), opened.count - 1)
+        rows = jnp.minimum(jnp.searchsorted(totals, evenly * totals[-1]), opened.length - 1)
         decisions = _decisions(tape, take(opened.places, jnp.maximum(rows, 0)))
         waits = jnp.where(totals[-1] > 0, -jnp.log(v) / totals[-1], jnp.inf)
         return Collected(Kept(decisions, waits), opened.status)

@@ -123,7 +123,10 @@ class EnvWalker:
         return keys, self.actor.noise(hashing.derived_seed(seed, stream), shape)
 
     def walk(self, positions: Position, noise: PyTree) -> tuple[Position, Step]:
-        return jax.lax.scan(lambda *x: jax.vmap(self.advance)(*x)[:2], positions, noise)
+        def step(positions: Position, noise: PyTree) -> tuple[Position, Step]:
+            return jax.vmap(self.advance)(positions, noise)[:2]
+
+        return jax.lax.scan(step, positions, noise)
 
     def advance(self, now: Position, noise: PyTree) -> tuple[Position, Step, PyTree, PyTree]:
         """Takes one episode's step. The last two results are its action and next observation."""
@@ -171,7 +174,7 @@ class EnvWalker:
         return steps.baselines[1]
 
     def _baseline_at(self, situation: Situation) -> jax.Array | None:
-        return self._baseline and self._baseline(situation.observation).astype(float)
+        return self._baseline(situation.observation).astype(float) if self._baseline else None
 
     def _cast(self, situation: Situation) -> Situation:
         return jax.tree.map(lambda x, like: x.astype(_wider(x, like)), situation, self._like)

@@ -23,7 +23,8 @@ from pgjax.arguments import (
 from pgjax.draws import draw
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
-from pgjax.estimators.samplers import Sampler, Visits, make_sampler
+from pgjax.estimators.sampler import Sampler, Visits
+from pgjax.estimators.samplers import make_sampler
 from pgjax.failure import nan_unless, require
 from pgjax.policies import Policy
 

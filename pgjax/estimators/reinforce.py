@@ -10,7 +10,8 @@ from pgjax.arguments import PyTree, as_pytree
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
 from pgjax.estimators.credit import Weighting
-from pgjax.estimators.samplers import Critic, Sampler, make_sampler
+from pgjax.estimators.sampler import Critic, Sampler
+from pgjax.estimators.samplers import make_sampler
 from pgjax.failure import nan_unless
 from pgjax.policies import Policy
 

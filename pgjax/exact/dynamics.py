@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.envs.mdp import MDP
 from pgjax.envs.memo import once_per_problem
@@ -37,9 +37,13 @@ class Dynamics:
         def by_pair(where: np.ndarray) -> np.ndarray:
             return np.bincount(pairs[where], probs[where], size * count).reshape(self.shape)
 
-        def matrix(data: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> sparse.csr_array:
+        def matrix(
+            data: np.ndarray, columns: np.ndarray, rows: np.ndarray
+        ) -> "scipy.sparse.csr_array":
             offsets = np.searchsorted(rows, np.arange(size * count + 1, dtype=rows.dtype))
-            return sparse.csr_array((data, columns, offsets.astype(np.int32)), (size * count, size))
+            return scipy.sparse.csr_array(
+                (data, columns, offsets.astype(np.int32)), (size * count, size)
+            )
 
         def totals(matrix: Matrix) -> np.ndarray:
             return (matrix @ np.ones(size)).reshape(self.shape)
@@ -78,7 +82,9 @@ class Dynamics:
         # A state's rows lie together, so they join into one by dropping the offsets between them.
         chances = np.repeat(policy.ravel(), np.diff(moves.indptr))
         chances *= moves.data
-        return sparse.csr_array((chances, moves.indices, moves.indptr[::count].copy()), (size,) * 2)
+        return scipy.sparse.csr_array(
+            (chances, moves.indices, moves.indptr[::count].copy()), (size,) * 2
+        )
 
     def possible_moves(self) -> Matrix:
         """The graph of all the actions together."""

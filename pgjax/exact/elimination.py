@@ -10,9 +10,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse import csgraph
-from scipy.sparse import linalg as sparse_linalg
+import scipy
 
 from pgjax.exact.graph import Matrix, edges
 
@@ -39,7 +37,7 @@ class Elimination:
             return
         graph = edges(graph)
         self.entries = graph.nnz
-        count, self._labels = csgraph.connected_components(graph, connection="strong")
+        count, self._labels = scipy.sparse.csgraph.connected_components(graph, connection="strong")
         self._acyclic = count == size
         width = 1 if self._acyclic else self._width(graph)
         # Fitted to plane grids, whose width is √S, and to random graphs, where it is near S.
@@ -48,7 +46,7 @@ class Elimination:
             self._dense, self.work = False, work
             self.bytes = 200.0 * size * math.log2(2 * width) + 20.0 * width**2
 
-    def _width(self, graph: sparse.csr_array) -> int:
+    def _width(self, graph: "scipy.sparse.csr_array") -> int:
         """About how many states must be eliminated together, as one dense block."""
         links = graph.astype(bool)
         links = links + links.T
@@ -56,10 +54,10 @@ class Elimination:
         # A dense row would make the search for an order quadratic. Put last, it does no harm.
         self._hubs = degrees > max(32, 8 * degrees.mean())
         self._links = links[~self._hubs][:, ~self._hubs] if self._hubs.any() else links
-        order = csgraph.reverse_cuthill_mckee(self._links, symmetric_mode=True)
+        order = scipy.sparse.csgraph.reverse_cuthill_mckee(self._links, symmetric_mode=True)
         places = np.argsort(order).astype(np.int32)
         spans = np.repeat(places, np.diff(self._links.indptr)) - places[self._links.indices]
-        parts = csgraph.connected_components(self._links, connection="strong")[0]
+        parts = scipy.sparse.csgraph.connected_components(self._links, connection="strong")[0]
         loops = self._links.nnz // 2 - len(places) + parts  # A tree is wide, but has no fill.
         return int(min(spans.max(initial=0), loops) + self._hubs.sum() + 1)
 
@@ -68,8 +66,8 @@ class Elimination:
         if self._acyclic:  # SciPy numbers the components so that the matrix is triangular.
             return np.argsort(self._labels)
         # SciPy gives out a minimum-degree order only with factors, so these drop every entry.
-        stand_in = self._links + sparse.diags_array(np.full(self._links.shape[0], 1e9))
-        rough = sparse_linalg.spilu(
+        stand_in = self._links + scipy.sparse.diags_array(np.full(self._links.shape[0], 1e9))
+        rough = scipy.sparse.linalg.spilu(
             stand_in.T, drop_tol=1, fill_factor=1, permc_spec="MMD_AT_PLUS_A", **_SUPERLU
         )
         return np.append(
@@ -81,9 +79,9 @@ class Elimination:
         if self._dense:
             return dense_factors(diagonal, others)
         order = self._order
-        matrix = (sparse.diags_array(diagonal, format="csr") - others)[order][:, order]
+        matrix = (scipy.sparse.diags_array(diagonal, format="csr") - others)[order][:, order]
         try:
-            factors = sparse_linalg.splu(matrix.T, "NATURAL", **_SUPERLU)
+            factors = scipy.sparse.linalg.splu(matrix.T, "NATURAL", **_SUPERLU)
         except RuntimeError:  # Exactly singular.
             return lambda b, transpose: np.full_like(b, np.nan)
 
@@ -101,11 +99,11 @@ def dense_factors(diagonal: np.ndarray, others: Matrix) -> Factors:
     # A column may be dominant only up to rounding. This tilt settles such ties for the diagonal.
     tilt = np.linspace(1, 0.25, len(diagonal))
     matrix *= tilt
-    lu, pivots, _ = linalg.lapack.dgetrf(matrix.T, overwrite_a=True)
+    lu, pivots, _ = scipy.linalg.lapack.dgetrf(matrix.T, overwrite_a=True)
 
     def solve(b: np.ndarray, transpose: bool) -> np.ndarray:
         if transpose:
-            return linalg.lapack.dgetrs(lu, pivots, tilt * b)[0]
-        return tilt * linalg.lapack.dgetrs(lu, pivots, b, trans=True)[0]
+            return scipy.linalg.lapack.dgetrs(lu, pivots, tilt * b)[0]
+        return tilt * scipy.linalg.lapack.dgetrs(lu, pivots, b, trans=True)[0]
 
     return solve

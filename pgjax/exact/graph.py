@@ -3,15 +3,14 @@
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import scipy
 
-Matrix: TypeAlias = np.ndarray | sparse.sparray
+Matrix: TypeAlias = "np.ndarray | scipy.sparse.sparray"
 
 
-def edges(graph: Matrix) -> sparse.csr_array:
+def edges(graph: Matrix) -> "scipy.sparse.csr_array":
     """A copy with no zero and no duplicate, which SciPy's graph routines would misread."""
-    copy = sparse.csr_array(graph, copy=True)
+    copy = scipy.sparse.csr_array(graph, copy=True)
     copy.sum_duplicates()
     copy.eliminate_zeros()
     return copy
@@ -23,10 +22,12 @@ def reachable_from(graph: Matrix, sources: np.ndarray) -> np.ndarray:
         return sources
     # One more state, which leads to every source, makes it a single search.
     size = len(sources)
-    rooted = sparse.vstack([edges(graph), sparse.csr_array(sources[None], dtype=float)], "csr")
+    rooted = scipy.sparse.vstack(
+        [edges(graph), scipy.sparse.csr_array(sources[None], dtype=float)], "csr"
+    )
     rooted.resize((size + 1, size + 1))
     found = np.zeros(size + 1, bool)
-    found[csgraph.breadth_first_order(rooted, size, return_predecessors=False)] = True
+    found[scipy.sparse.csgraph.breadth_first_order(rooted, size, return_predecessors=False)] = True
     return found[:size]
 
 
@@ -38,7 +39,7 @@ def leading_to(graph: Matrix, targets: np.ndarray) -> np.ndarray:
 def closed_classes(graph: Matrix) -> np.ndarray:
     """Numbers the sets of states that reach each other and are never left. The rest get −1."""
     graph = edges(graph)
-    count, labels = csgraph.connected_components(graph, connection="strong")
+    count, labels = scipy.sparse.csgraph.connected_components(graph, connection="strong")
     closed = np.ones(count, bool)
     if count > 1:
         here, there = np.repeat(labels, np.diff(graph.indptr)), labels[graph.indices]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import linalg as sparse_linalg
+import scipy
 
 from pgjax.exact.products import Operator
 
@@ -103,8 +103,8 @@ def refine(
     After one that gains little, the rest are longer and use `preconditioner()`.
     """
 
-    def operator(function: Operator) -> sparse_linalg.LinearOperator:
-        return sparse_linalg.LinearOperator((len(x), len(x)), function, dtype=float)
+    def operator(function: Operator) -> scipy.sparse.linalg.LinearOperator:
+        return scipy.sparse.linalg.LinearOperator((len(x), len(x)), function, dtype=float)
 
     def subtract(x: np.ndarray) -> np.ndarray:
         moved = problem.apply(x)
@@ -126,7 +126,7 @@ def refine(
         if budget < 1 or setbacks > 5:
             return Attempt(x, False)
         scale, steps = np.abs(residual).max(), list[None]()
-        correction, _ = sparse_linalg.bicgstab(
+        correction, _ = scipy.sparse.linalg.bicgstab(
             operator(subtract),
             residual / scale,
             rtol=max(share / 8, 1e-13),

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax import threads
 from pgjax.exact.dynamics import Dynamics
@@ -55,7 +55,7 @@ class LinearSystem:
     ) -> None:
         self._moves, self._discount, self._dynamics = moves, discount, dynamics
         self._leak, self._diagonal, size = leak, leak + discount * moving, len(leak)
-        small = size <= _SMALL and sparse.issparse(moves)
+        small = size <= _SMALL and scipy.sparse.issparse(moves)
         direct = size <= _TINY or (small and self._iterations_for_factors() < 20)
         slow = dynamics.local and discount > 0.9
         self.method, self.slack = "LU" if direct else "BiCGSTAB" if slow else "sweeps", 0.0
@@ -116,7 +116,7 @@ class LinearSystem:
     def _iterations_for_factors(self) -> float:
         """How many of BiCGSTAB take as long as factoring."""
         plan = self._dynamics.elimination
-        products = 2 * plan.entries if sparse.issparse(self._moves) else self._moves.size / 2
+        products = 2 * plan.entries if scipy.sparse.issparse(self._moves) else self._moves.size / 2
         return plan.work / (products + 3 * len(self._leak) + 30_000)
 
     def _fixed_point(self, equation: Equation) -> FixedPoint:
@@ -141,7 +141,7 @@ class LinearSystem:
 
     @functools.cached_property
     def _likeliest_factors(self) -> Factors:
-        moves = sparse.csr_array(self._moves)
+        moves = scipy.sparse.csr_array(self._moves)
         rows = np.repeat(np.arange(moves.shape[0]), np.diff(moves.indptr))
         moves = moves.copy()
         moves.data *= self._discount * (2 * self._discount * moves.data > self._diagonal[rows])

@@ -6,8 +6,8 @@ it from products with Φ and Φᵀ, at the square root of the condition number o
 """
 
 import numpy as np
+import scipy
 from jax import numpy as jnp
-from scipy.sparse import linalg as sparse_linalg
 
 from pgjax.arguments import PyTree
 from pgjax.exact.gradient import FixedPolicy
@@ -34,14 +34,14 @@ def natural_gradient(
     def fit(weights: np.ndarray, x: np.ndarray | None, most: int) -> tuple[np.ndarray, int]:
         """Returns x, and LSQR's reason to stop: 0 or 1 if it is exact, 2 if it is the best."""
         rows = weights.ravel()
-        scores = sparse_linalg.LinearOperator(
+        scores = scipy.sparse.linalg.LinearOperator(
             (len(y), policy.layout.size),
             lambda x: rows * policy.scores(x).ravel(),
             lambda u: policy.sum_of_scores((rows * u).reshape(taken.shape)),
             dtype=float,
         )
         stops = {"atol": tolerance, "btol": tolerance, "conlim": 0, "iter_lim": most}
-        return sparse_linalg.lsqr(scores, rows * y, np.sqrt(damping), x0=x, **stops)[:2]
+        return scipy.sparse.linalg.lsqr(scores, rows * y, np.sqrt(damping), x0=x, **stops)[:2]
 
     # Where the scores can match the advantages, as a table's do, the weights do not matter. Without
     # them, a state that is seen once in 10²⁰ episodes gets its answer too.

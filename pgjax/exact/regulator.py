@@ -92,8 +92,8 @@ def _gains(system: System, policy: Policy, params: PyTree) -> tuple[_Gains, jax.
 
     origin = jnp.zeros(n, system.A.dtype)
     (offset, scale), slopes = at(origin), jax.jacfwd(at)(origin)[0]
-    points = np.random.default_rng(0).normal(size=(32, n)) * np.geomspace(0.1, 1e4, 32)[:, None]
-    points = jnp.asarray(points, origin.dtype)
+    spread = np.random.default_rng(0).normal(size=(32, n)) * np.geomspace(0.1, 1e4, 32)[:, None]
+    points = jnp.asarray(spread, origin.dtype)
     locs, scales = jax.vmap(at)(points)
     slack = 1e-4 * (jnp.abs(points) @ jnp.abs(slopes).T + jnp.abs(offset)[None])
     linear = (jnp.abs(locs - points @ slopes.T - offset[None]) <= slack) & (scales == scale[None])
@@ -123,7 +123,7 @@ def _value(gains: _Gains, system: System, discount: float, horizon: int | None) 
         return optax.tree.where(bit, twice.then(step), twice), None
 
     bits = [digit == "1" for digit in f"{horizon or 2**_DOUBLINGS:b}"[1:]]
-    whole, _ = jax.lax.scan(double, step, np.array(bits, bool))
+    whole, _ = jax.lax.scan(double, step, jnp.array(bits, bool))
     z = jnp.append(start, 1)
     moments = jnp.outer(z, z) + padded(start_root @ start_root.T)
     value = -((whole.cost * moments).sum() + whole.constant)

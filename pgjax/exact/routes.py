@@ -1,8 +1,7 @@
 """Actions that lead somewhere, found from the graph of outcomes alone."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import scipy
 
 from pgjax.envs.mdp import MDP
 from pgjax.exact import graph
@@ -23,9 +22,9 @@ def toward(
     lengths = 0.01 - np.log(probs / np.maximum(leaves, probs))
 
     offsets = np.searchsorted(states, np.arange(size + 2)).astype(np.int32)
-    paths = sparse.csr_array((lengths, next_states, offsets), (size + 1, size + 1))
+    paths = scipy.sparse.csr_array((lengths, next_states, offsets), (size + 1, size + 1))
     sources = [size] if targets is None else np.flatnonzero(targets)
-    distances = csgraph.dijkstra(paths.T, indices=sources, min_only=True)
+    distances = scipy.sparse.csgraph.dijkstra(paths.T, indices=sources, min_only=True)
     lengths += distances[next_states]
     on_path = pairs[np.isfinite(lengths) & (lengths <= distances[states])]
     actions = otherwise.copy()

@@ -11,7 +11,7 @@ and each expectation there obeys a Bellman equation in which every step costs a 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.envs.mdp import MDP
 from pgjax.exact.chain import Chain
@@ -65,8 +65,8 @@ def _tilted(
     pairs, next_states, probs, rewards, terminated = mdp.outcomes
     size = mdp.num_states
     places = (pairs, np.where(terminated, size, next_states))  # One more state stands for the end.
-    moves = sparse.csr_array((probs, places), (policy.size, size + 1))
-    pays = sparse.csr_array((probs * rewards, places), moves.shape)
+    moves = scipy.sparse.csr_array((probs, places), (policy.size, size + 1))
+    pays = scipy.sparse.csr_array((probs * rewards, places), moves.shape)
 
     # With n steps left and the reward to go G, these are E[xⁿ] and E[G xⁿ] in each state.
     u, w = np.ones((size + 1, len(x))), np.zeros((size + 1, len(x)))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pgjax.exact.bellman import episodic_part, total
 from pgjax.exact.chain import Chain
@@ -50,7 +50,7 @@ def _recursion(chain: Chain, scores: np.ndarray) -> Callable[[_Moments], _Moment
     discount, dynamics, mean = chain.mdp.discount, chain.dynamics, chain.average
     squares = np.bincount(pairs, probs * rewards**2, scores.size).reshape(scores.shape)
     offsets = np.searchsorted(pairs, np.arange(scores.size + 1))
-    pays = sparse.csr_array(
+    pays = scipy.sparse.csr_array(
         (discount * probs * rewards * ~terminated, next_states, offsets), (scores.size, len(scores))
     )
 

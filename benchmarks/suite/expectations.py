@@ -1,4 +1,4 @@
-"""Times the other one-step estimators and the means along chains, each beside handwritten JAX.
+"""The other one-step estimators and the means along chains, each beside handwritten JAX.
 
 The handwritten code is jitted, takes as many samples or steps, and gives no standard error.
 """
@@ -7,21 +7,24 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import pgjax
-from benchmarks.one_step import cost, gaussian
-from benchmarks.timing import first_and_warm, fresh_processes, machine, ms, peak_memory
+from benchmarks.suite.case import Answer, Case, Contest, Peer, Side, gradient
+from benchmarks.suite.gaussian import cost, gaussian
 
-Pair = tuple[Callable[[jax.Array], Any], Callable[[jax.Array], Any]]
+Pair = tuple[Side, Callable[[jax.Array], Any]]
 DRAWS = 8
 
 
-def estimating(estimator: Any, params: Any) -> Callable[[jax.Array], Any]:
-    return lambda key: pgjax.estimate(estimator, key, params, draws=DRAWS)
+def estimating(estimator: Any, params: Any) -> Side:
+    return Side(lambda key: pgjax.estimate(estimator, key, params, draws=DRAWS), gradient)
+
+
+def mean(result: pgjax.Mean) -> Answer:
+    return Answer(result.value, result.stderr)
 
 
 def by_hand(loss: Callable[..., jax.Array], params: Any) -> Callable[[jax.Array], Any]:
@@ -38,7 +41,7 @@ def pathwise(dimensions: int) -> Pair:
 
 
 def measure_valued(dimensions: int) -> Pair:
-    def gradient(params: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def by_measures(params: Any, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         keys, shape, scale = (
             jax.random.split(key, 4),
             (1024 * DRAWS, dimensions),
@@ -59,10 +62,16 @@ def measure_valued(dimensions: int) -> Pair:
 
     params = (jnp.zeros(dimensions),) * 2
     estimator = pgjax.measure_valued(lambda p, x: cost(x), gaussian)
-    return estimating(estimator, params), functools.partial(jax.jit(gradient), params)
+    return estimating(estimator, params), functools.partial(jax.jit(by_measures), params)
 
 
-def scored(family: Any, theirs: Any, params: jax.Array) -> Pair:
+def scored(name: str, shape: tuple[int, ...]) -> Pair:
+    import distrax
+
+    params, theirs = jnp.zeros(shape), getattr(distrax, name)
+    theirs = functools.partial(theirs, scale=1.0) if name == "Laplace" else theirs
+    family = getattr(pgjax, name, theirs)
+
     def f(x: jax.Array) -> jax.Array:
         return jnp.sin(x.sum() / 7)
 
@@ -75,12 +84,10 @@ def scored(family: Any, theirs: Any, params: jax.Array) -> Pair:
     return estimating(estimator, params), by_hand(loss, params)
 
 
-def laplace(loc: jax.Array) -> Any:
-    return distrax.Laplace(loc, 1.0)
-
-
 def latent_step(samples: int) -> Pair:
     """One draw for 64 rows of 784 pixels, with 32 binary latents and linear maps."""
+    import distrax
+
     data = jax.random.bernoulli(jax.random.key(0), 0.5, (64, 784)).astype(float)
     params = {"encoder": jnp.zeros((784, 32)), "decoder": jnp.full((32, 784), 0.01)}
 
@@ -97,7 +104,7 @@ def latent_step(samples: int) -> Pair:
     estimator = pgjax.score_function(
         fit, lambda params: pgjax.Bernoulli(data @ params["encoder"]), samples=samples
     )
-    return lambda key: estimator(key, params), by_hand(loss, params)
+    return Side(lambda key: estimator(key, params)[1]), by_hand(loss, params)
 
 
 def iid_mean(draws: int) -> Pair:
@@ -105,7 +112,7 @@ def iid_mean(draws: int) -> Pair:
         return jnp.sum(jax.random.uniform(key, (2,)) ** 2) < 1
 
     peer = jax.jit(lambda key: jax.vmap(sample)(jax.random.split(key, draws)).mean())
-    return lambda key: pgjax.iid_mean(sample, key, draws=draws), peer
+    return Side(lambda key: pgjax.iid_mean(sample, key, draws=draws), mean), peer
 
 
 def ergodic_mean(steps: int, chains: int) -> Pair:
@@ -121,9 +128,8 @@ def ergodic_mean(steps: int, chains: int) -> Pair:
         return x**2
 
     peer = jax.jit(lambda key: jax.vmap(chain)(jax.random.split(key, chains)).mean())
-    return lambda key: pgjax.ergodic_mean(
-        kernel, square, key, 0.0, steps=steps, chains=chains
-    ), peer
+    size = {"steps": steps, "chains": chains}
+    return Side(lambda key: pgjax.ergodic_mean(kernel, square, key, 0.0, **size), mean), peer
 
 
 def gpomdp(states: int, steps: int = 1000, beta: float = 0.9) -> Pair:
@@ -150,50 +156,24 @@ def gpomdp(states: int, steps: int = 1000, beta: float = 0.9) -> Pair:
     return estimating(estimator, jnp.zeros((states, 4))), by_hand(loss, jnp.zeros((states, 4)))
 
 
-CASES: dict[str, Callable[[], Pair]] = {
-    "`pathwise`, 3 dimensions": lambda: pathwise(3),
-    "`pathwise`, 3,000 dimensions": lambda: pathwise(3000),
-    "`measure_valued`, 3 dimensions": lambda: measure_valued(3),
-    "`measure_valued`, 50 dimensions": lambda: measure_valued(50),
-    "`score_function`, 500 Bernoullis": lambda: scored(
-        pgjax.Bernoulli, distrax.Bernoulli, jnp.zeros(500)
-    ),
-    "`score_function`, 30 × 10 categories": lambda: scored(
-        pgjax.Categorical, distrax.Categorical, jnp.zeros((30, 10))
-    ),
-    "`score_function`, 2 × 5,000 categories": lambda: scored(
-        pgjax.Categorical, distrax.Categorical, jnp.zeros((2, 5000))
-    ),
-    "`score_function`, 200 of distrax's Laplace": lambda: scored(laplace, laplace, jnp.zeros(200)),
-    "a minibatch, one draw of 4 samples": lambda: latent_step(4),
-    "a minibatch, one draw of 256 samples": lambda: latent_step(256),
-    "`iid_mean`, 10⁴ draws": lambda: iid_mean(10**4),
-    "`iid_mean`, 10⁷ draws": lambda: iid_mean(10**7),
-    "`ergodic_mean`, 64 × 20,000 steps": lambda: ergodic_mean(20_000, 64),
-    "`ergodic_mean`, 4,096 × 1,000 steps": lambda: ergodic_mean(1000, 4096),
-    "`gpomdp`, 5 states": lambda: gpomdp(5),
-    "`gpomdp`, 200 states": lambda: gpomdp(200),
-}
+def case(name: str, make: Callable[..., Pair], *sizes: Any) -> Case:
+    def contest() -> Contest:
+        ours, theirs = make(*sizes)
+        return Contest(ours, peers=[Peer("by hand", lambda: Side(theirs))])
+
+    return Case(name, contest, needs="distrax" if make in (scored, latent_step) else None)
 
 
-def row(name: str) -> str:
-    ours, theirs = (functools.partial(f, jax.random.key(0)) for f in CASES[name]())
-    first, warm = first_and_warm(ours)
-    peak = peak_memory()
-    their_first, their_warm = first_and_warm(theirs)
-    return (
-        f"| {name} | {ms(warm)} ({first:.1f} s) | {ms(their_warm)} ({their_first:.1f} s) "
-        f"| {their_warm / warm:.1f}× | {peak} |"
-    )
-
-
-def main() -> None:
-    print(machine(), end="\n\n")
-    print("| case | pgjax | handwritten | ratio | peak memory |\n" + "| --- " * 5 + "|")
-    with fresh_processes() as processes:
-        for name in CASES:
-            print(processes.submit(row, name).result(), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+CASES = [
+    *(case(f"`pathwise`, {n:,} Normals", pathwise, n) for n in (3, 3000)),
+    *(case(f"`measure_valued`, {n} Normals", measure_valued, n) for n in (3, 50)),
+    case("`score_function`, 500 Bernoullis", scored, "Bernoulli", (500,)),
+    case("`score_function`, 30 × 10 categories", scored, "Categorical", (30, 10)),
+    case("`score_function`, 2 × 5,000 categories", scored, "Categorical", (2, 5000)),
+    case("`score_function`, 200 of distrax's Laplace", scored, "Laplace", (200,)),
+    *(case(f"a minibatch, one draw of {n} samples", latent_step, n) for n in (4, 256)),
+    *(case(f"`iid_mean`, {n:,} draws", iid_mean, n) for n in (10**4, 10**7)),
+    case("`ergodic_mean`, 64 × 20,000 steps", ergodic_mean, 20_000, 64),
+    case("`ergodic_mean`, 4,096 × 1,000 steps", ergodic_mean, 1000, 4096),
+    *(case(f"`gpomdp`, {n} states", gpomdp, n) for n in (5, 200)),
+]

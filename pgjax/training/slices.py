@@ -1,0 +1,89 @@
+"""Eager training, in slices so brief that progress shows and Ctrl-C is prompt.
+
+One program serves any number of steps.
+"""
+
+import dataclasses
+import functools
+import math
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from pgjax import printing
+from pgjax.arguments import PyTree
+from pgjax.draws import Draws
+from pgjax.engine.averaged import Averaged
+from pgjax.engine.devices import at_home
+from pgjax.failure import cause_of_failure
+from pgjax.training.run import Run, TrainingFailed, TrainingInterrupted
+from pgjax.training.task import Progress, Survey, Task
+
+_SLICE_SECONDS, _MESH_STEPS = 0.1, 32
+_SLICE_STEPS, _SLICE_ENTRIES = 4096, 2**18  # The most that a slice records.
+
+
+@functools.partial(jax.jit, static_argnames="room")
+def _slice(task: Task, start: Progress, count: jax.Array, room: int) -> tuple[Progress, PyTree]:
+    def add_step(carry: tuple[Progress, PyTree]) -> tuple[Progress, PyTree]:
+        now, records = carry
+        after, record = task.step(now)
+        return after, jax.tree.map(
+            lambda xs, x: xs.at[now.step - start.step].set(x), records, record
+        )
+
+    like = jax.eval_shape(task.step, start)[1]
+    blank = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), like)
+    return jax.lax.while_loop(
+        lambda carry: carry[0].ok & (carry[0].step - start.step < count), add_step, (start, blank)
+    )
+
+
+def in_slices(task: Task, start: Progress, steps: int, survey: Survey, mesh: Mesh | None) -> Run:
+    entries = sum(x.size for x in jax.tree.leaves(survey.record))
+    room = max(min(_SLICE_ENTRIES // (entries or 1), _SLICE_STEPS), 1)
+    empty = jax.tree.map(lambda x: np.zeros((0, *x.shape), x.dtype), survey.record)
+    # One tuple that is replaced whole, so that Ctrl-C cannot fall between its parts.
+    parts, done, count = [empty], (start, 0, 1), 1
+
+    def so_far() -> Run:
+        now, _, kept = done
+        records = jax.device_put(jax.tree.map(lambda *xs: np.concatenate(xs), *parts[:kept]))
+        params, opt_state = now[:2] if mesh is None else at_home(now[:2])
+        return Run(params, opt_state, records[0], records[1], int(now.step))
+
+    try:
+        with printing.progress_bar(steps, "step") as bar:
+            while done[1] < steps and done[0].ok:
+                count, began = min(count, room, steps - done[1]), time.perf_counter()
+                after, records = _slice(task, done[0], np.int32(count), room)
+                taken = int(after.step) - int(done[0].step)
+                parts.append(jax.tree.map(lambda x, n=taken: np.asarray(x)[:n].copy(), records))
+                done = after, done[1] + taken, len(parts)
+                # Growth is capped, since steps get slower as episodes get longer.
+                count = math.ceil(count * min(_SLICE_SECONDS / (time.perf_counter() - began), 4))
+                count = count if mesh is None else _MESH_STEPS  # Processes disagree on the time.
+                if taken and isinstance(values := parts[-1][0], np.ndarray) and values.ndim == 1:
+                    bar.set_postfix_str(f"value {values.mean():.6g}", refresh=False)
+                bar.update(taken)
+        if not (last := done[0]).ok:
+            raise TrainingFailed(f"Step {last.step} failed. {_cause(task.draws, last)}", so_far())
+    except KeyboardInterrupt:
+        raise TrainingInterrupted(f"Stopped before step {done[0].step}.", so_far()) from None
+    return so_far()
+
+
+def _cause(draws: Draws, last: Progress) -> str:
+    draws, cause = at_home(draws._replace(params=last.params)), None
+    if isinstance(mean := draws.estimator, Averaged):
+        key = jax.random.fold_in(draws.key, int(last.step))
+        try:
+            dataclasses.replace(mean, mesh=None)(key, draws.params, *draws.args)
+        except ValueError as error:
+            cause = str(error)
+    else:
+        cause = cause_of_failure(Draws.__call__, draws, last.step)
+    return cause or "The optimiser's update is not finite. Try a smaller learning rate."
