@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+import pgjax
+
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIONAL = ["gymnasium", "rlax", "distrax", "numpyro", "matplotlib", "gymnax", "flax"]
@@ -33,10 +35,11 @@ def test_the_demo_runs_without_optional_packages():
     assert re.search(r"biased: .*averaged-over-steps: ", lines, re.DOTALL)
 
 
-def test_importing_changes_no_setting_and_starts_no_backend():
+def test_importing_changes_no_setting_and_starts_no_backend_or_solver():
     # The number of devices can be set only before a backend starts.
     script = (
-        "import jax; before = dict(jax.config.values); import pgjax;"
+        "import jax, sys; before = dict(jax.config.values); import pgjax;"
+        "assert not {'scipy.sparse', 'scipy.special', 'scipy.linalg'} & set(sys.modules);"
         "print(all(jax.config.values[name] == value for name, value in before.items()));"
         "jax.config.update('jax_num_cpu_devices', 3); print(len(jax.devices('cpu')))"
     )
@@ -70,6 +73,15 @@ def test_the_examples_in_the_docs_run(page, capsys, monkeypatch, tmp_path):
         with contextlib.suppress(ImportError) if optional else contextlib.nullcontext():
             exec(compile(block, page.name, "exec"), dict(names) if optional else names)
     assert not re.search(r"\bnan\b", capsys.readouterr().out)
+
+
+def test_the_reference_names_everything_and_no_link_is_broken():
+    names = [*pgjax.__all__, *(f"envs.{name}" for name in pgjax.envs.__all__)]
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    assert [name for name in names if f"`{name}`" not in reference] == ["envs"]
+    for page in PAGES:
+        for path in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8")):
+            assert (page.parent / path).exists(), (page.name, path)
 
 
 def test_the_example_for_pytorch_runs():

@@ -159,7 +159,7 @@ def gpomdp(states: int, steps: int = 1000, beta: float = 0.9) -> Pair:
 def case(name: str, make: Callable[..., Pair], *sizes: Any) -> Case:
     def contest() -> Contest:
         ours, theirs = make(*sizes)
-        return Contest(ours, peers=[Peer("by hand", lambda: Side(theirs))])
+        return Contest(ours, peers=[Peer("handwritten", lambda: Side(theirs))])
 
     return Case(name, contest, needs="distrax" if make in (scored, latent_step) else None)
 

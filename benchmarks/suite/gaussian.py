@@ -75,6 +75,6 @@ def contest(dimensions: int) -> Contest:
 
 
 CASES = [
-    Case(f"`score_function`, {n:,} Normals", functools.partial(contest, n), quick=n == 1000)
+    Case(f"`score_function`, {n:,}-D Normal", functools.partial(contest, n), quick=n == 1000)
     for n in TARGETS
 ]

@@ -45,7 +45,7 @@ def plot(results: list[dict[str, Any]], machine: str, path: pathlib.Path) -> Non
     ax.barh(places, [side["ratio"] - 1 for _, side in races], left=1, label="reached")
     ax.plot([side["target"] or float("nan") for _, side in races], places, "k|", label="target")
     ax.set_yticks(
-        places, [f"{name}, against {side['name']}".replace("`", "") for name, side in races]
+        places, [f"{name}, beside {side['name']}".replace("`", "") for name, side in races]
     )
     ax.set(xscale="log", xlabel="the peer's warm time over pgjax's", ylim=(len(races), -1))
     ax.legend()

@@ -97,13 +97,13 @@ class EnvWalker:
         """Tests the policy at one observation where episodes start."""
         observation = self._reset(jax.random.key(0)).situation.observation
         remedies = "Use a Normal, with pgjax.envs.bounded.", "Use logits."
-        checks = [
-            require_fixed_support(
-                lambda p, i=i: self.actor.bases(p, observation)[i], self.params, remedies
+
+        def holds(i: int) -> jax.Array:
+            return require_fixed_support(
+                lambda p: self.actor.bases(p, observation)[i], self.params, remedies
             )
-            for i in range(len(self.blank_step.choice))
-        ]
-        return jnp.array(checks).all()
+
+        return jnp.array([holds(i) for i in range(len(self.blank_step.choice))]).all()
 
     def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> Position:
         return jax.vmap(self._reset)(hashing.random_keys(seed, stream, (count,)))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import pgjax
@@ -52,3 +53,20 @@ def test_bisection_of_a_fixed_depth_reaches_every_entry(width):
     bounds = 10 * jnp.arange(width, dtype=jnp.uint32)[None]
     u = jnp.arange(10 * width, dtype=jnp.uint32)
     np.testing.assert_array_equal(bits.choose(bounds, jnp.zeros(len(u), jnp.int32), u), u // 10)
+
+
+@pytest.mark.parametrize("problem", [pgjax.envs.short_corridor, lambda: pgjax.envs.lqr(horizon=9)])
+def test_the_step_lowers_for_cuda_and_tpu(problem):
+    optimizer, params = optax.adam(0.1), jnp.zeros(2)
+    step = pgjax.make_step(pgjax.reinforce(problem(), shared_policy), optimizer)
+    exported = jax.export.export(step, platforms=["cuda", "tpu"])(
+        KEY, params, optimizer.init(params)
+    )
+    assert exported.out_avals[0].shape == (2,)
+
+
+def test_gae_in_lockstep():
+    mdp, logits = pgjax.envs.short_corridor(horizon=30), jnp.zeros(2)
+    solution = pgjax.solve(mdp, shared_policy, logits)
+    estimator = pgjax.actor_critic(mdp, shared_policy, lambda w, state: w * state)
+    pgjax.assert_unbiased(estimator, KEY, {"policy": logits, "critic": -3.0}, solution)
