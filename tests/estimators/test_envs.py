@@ -163,3 +163,14 @@ def test_the_sampled_natural_gradient_is_the_exact_one(kind):
     estimator = pgjax.reinforce(kind(problem), problem.policy, episodes=5000)
     sampled = pgjax.estimate(pgjax.natural(estimator, samples=8192), KEY, problem.params, draws=64)
     assert_agrees(sampled, solution.value, solution.natural_gradient(0.01))
+
+
+def test_the_reservoir_weighs_the_stretches_of_long_episodes():
+    env = pgjax.envs.Env(
+        lambda key: (0, 0), lambda k, t, a: (t + 1, t + 1, 0, False), discount=0.998, horizon=2000
+    )
+    natural = pgjax.natural(
+        lambda key, theta: (0, 1.0), env, lambda p, t: pgjax.Normal(p * t / 500, 1), episodes=8
+    )
+    fisher = np.average((np.arange(2000) / 500) ** 2, weights=0.998 ** np.arange(2000))
+    assert_agrees(pgjax.estimate(natural, KEY, 0.0), 0, 1 / (fisher + 0.01))
