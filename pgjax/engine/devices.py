@@ -29,6 +29,9 @@ def replicated(tree: PyTree, mesh: Mesh) -> PyTree:
     sharding = NamedSharding(mesh, PartitionSpec())
 
     def spread(x: Any) -> jax.Array:
+        if isinstance(x, jax.core.Tracer):
+            placed = any(jax.typeof(x).sharding.spec)  # Only explicit axes show in a type.
+            return jax.sharding.reshard(x, sharding) if placed else x
         local = not sharding.is_fully_addressable and getattr(x, "is_fully_addressable", True)
         return jax.device_put(np.asarray(x) if local else x, sharding)
 

@@ -80,7 +80,10 @@ class Plan:
 @jax.jit
 def make_plan(draws: Draws) -> Plan:
     """Being jitted, it runs once for each shape of input."""
-    program, shapes = jax.make_jaxpr(Draws.__call__, return_shape=True)(draws, np.int32(0))
+    # A draw runs on one device, wherever its inputs lie now.
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        plain = jax.tree.map(_unplaced, draws)
+        program, shapes = jax.make_jaxpr(Draws.__call__, return_shape=True)(plain, np.int32(0))
     names = {equation.primitive.name for equation in jaxprs.nested(program.eqns)}
     largest, calls_back = jaxprs.largest(program.eqns), bool(jaxprs.callbacks(program.jaxpr))
     # A batched while_loop waits for its slowest draw, and a callback may not be batched at all.
@@ -93,3 +96,7 @@ def make_plan(draws: Draws) -> Plan:
         most_in_a_moment=0 if calls_back or names & {"while", "scan"} else 4 * room() // largest,
         closes_over_tracers=any_traced(program.consts),
     )
+
+
+def _unplaced(x: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=jax.typeof(x).weak_type)

@@ -20,7 +20,7 @@ from pgjax.arguments import MAX_COUNT, PyTree, any_traced
 from pgjax.backend import on_cpu, power_of_two_below
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, S, Tally, accumulate
-from pgjax.engine.devices import MeshProgram, accumulate_across, as_mesh
+from pgjax.engine.devices import MeshProgram, accumulate_across, as_mesh, at_home, replicated
 from pgjax.engine.moments import Moments
 from pgjax.engine.plan import Plan, Program, make_plan
 from pgjax.failure import cause_of_failure, spoiled_unless
@@ -56,9 +56,8 @@ class Runner:
         """Returns draws [0, count) as `shaped` would. If traced, a failure makes them NaN."""
         width = self._width(count)
         parts = math.ceil(count / (width * self._devices * _PART_BATCHES))
-        result, failure = _in_one_call(
-            self._plan, self._draws, np.int32(count), width, parts, self._mesh
-        )
+        draws = self._draws if self._mesh is None else replicated(self._draws, self._mesh)
+        result, failure = _in_one_call(self._plan, draws, np.int32(count), width, parts, self._mesh)
         if not isinstance(failure, jax.core.Tracer):
             self._require_success(failure)
         return result
@@ -118,7 +117,7 @@ class Runner:
 
     def _require_success(self, failure: jax.Array) -> None:
         if np.asarray(failure) != NO_FAILURE:
-            cause = cause_of_failure(Draws.__call__, self._draws, failure)
+            cause = cause_of_failure(Draws.__call__, at_home(self._draws), failure)
             raise ValueError(f"Draw {failure} failed. {cause or 'It is not finite.'}")
 
 

@@ -53,13 +53,14 @@ def checked(mesh):
 corridor = pgjax.reinforce(pgjax.envs.short_corridor(horizon=20), shared_policy, episodes=16)
 agree(lambda mesh: pgjax.estimate(corridor, KEY, START, draws=7, mesh=mesh), EXPLICIT)
 agree(lambda mesh: pgjax.estimate(own, KEY, START, draws=3, mesh=mesh), AUTO)
-agree(lambda mesh: pgjax.train(own, SGD, KEY, START, steps=40, draws=6, mesh=mesh), EXPLICIT)
+agree(lambda mesh: pgjax.train(corridor, SGD, KEY, START, steps=40, draws=6, mesh=mesh), EXPLICIT)
+agree(lambda m: jax.jit(lambda p: pgjax.estimate(own, KEY, p, mesh=m))(START), AUTO)
 agree(checked, AUTO)
 if ALONE:
     agree(lambda mesh: pgjax.estimate(own, KEY, START, precision=0.002, mesh=mesh), EXPLICIT)
-    agree(lambda m: jax.jit(lambda p: pgjax.estimate(own, KEY, p, mesh=m))(START), EXPLICIT, AUTO)
     with jax.set_mesh(EXPLICIT):
-        inside = pgjax.estimate(own, KEY, START, mesh=EXPLICIT)
+        split = jax.device_put(START, jax.P("a"))
+        inside = jax.jit(lambda p: pgjax.estimate(own, KEY, p, mesh=EXPLICIT))(split)
     agree(lambda mesh: inside if mesh else pgjax.estimate(own, KEY, START), EXPLICIT)
     for call in (
         lambda mesh: pgjax.estimate(own, KEY, START, args=(2.0,), draws=999, mesh=mesh),
