@@ -62,7 +62,6 @@ def matmul_seconds(steps: float) -> float:
     """For the hidden layer's three products alone, at the rate of one large product."""
     size = 2048 if on_cpu() else 8192
     square = jnp.ones((size, size))
-    square @ square
     return min(timed(jnp.matmul, square, square)[0] for _ in range(5)) * steps * 3 * 64**2 / size**3
 
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import sparse
 
 import pgjax
 from benchmarks.handwritten import arrays_of
@@ -35,7 +34,6 @@ def mean_of(values: Any) -> Answer:
 
 def from_arrays(s: Setting) -> Contest:
     transitions, *rest, discount = arrays_of(s.mdp)
-    transitions = sparse.csr_array(transitions)
     build = functools.partial(pgjax.envs.from_arrays, transitions, *rest, discount=discount)
     return Contest(
         Side(lambda _: build(), lambda m: certain(pgjax.solve(m, policy, s.params).v)), s.exact.v

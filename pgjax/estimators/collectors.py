@@ -10,7 +10,7 @@ import optax
 from pgjax import hashing, jaxprs
 from pgjax.arguments import PyTree, widened
 from pgjax.backend import power_of_two_below, room
-from pgjax.estimators.env_walker import NOT_TAKEN, POLICY_FAULT, Step
+from pgjax.estimators.env_walker import NOT_TAKEN, POLICY_FAULT, Step, with_policy_fault
 from pgjax.estimators.matmuls import with_fast_products
 from pgjax.estimators.one_step.words import open_uniform
 from pgjax.estimators.rollout import Tape
@@ -132,8 +132,7 @@ class Gradient(_Packing):
         sums = jax.lax.fori_loop(
             jnp.int32(0), (opened.length + size - 1) // size, add_chunk, self.zero()
         )
-        # A fault of the environment's also makes the score NaN, and is the one to report.
-        return sums._replace(status=jnp.where(opened.status > 1, opened.status, sums.status))
+        return sums._replace(status=with_policy_fault(opened.status, sums.status == POLICY_FAULT))
 
 
 class Kept(NamedTuple):

@@ -29,6 +29,11 @@ FAULTS = (
 POLICY_FAULT = TAKEN + len(FAULTS)
 
 
+def with_policy_fault(status: jax.Array, faulty: jax.Array) -> jax.Array:
+    """A fault of the environment's also makes a score NaN, and is the one to report."""
+    return jnp.where(faulty & (status <= TAKEN), jnp.int8(POLICY_FAULT), status)
+
+
 def require_sound(status: jax.Array) -> jax.Array:
     """Requires that the highest status of some steps is no fault."""
     return jnp.array(

@@ -12,7 +12,7 @@ from pgjax.arguments import MAX_COUNT, PyTree, any_traced, as_count, as_key, as_
 from pgjax.envs.env import Env, Simulator, require_problem
 from pgjax.envs.mdp import MDP
 from pgjax.envs.memo import device_copy
-from pgjax.estimators.env_walker import POLICY_FAULT, EnvWalker, Position, require_sound
+from pgjax.estimators.env_walker import EnvWalker, Position, require_sound, with_policy_fault
 from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless, replay, spoiled_unless
@@ -148,8 +148,7 @@ def _in_env(
     log_probs = jax.vmap(jax.vmap(functools.partial(walker.actor.log_density, params)))(
         observations, choices
     )
-    status = steps.status.max()
-    status = jnp.where((status > 1) | jnp.isfinite(log_probs).all(), status, POLICY_FAULT)
+    status = with_policy_fault(steps.status.max(), ~jnp.isfinite(log_probs).all())
     return _Steps(
         observations, actions, log_probs, steps.reward, seen, mask, goes_on
     ), require_sound(status)

@@ -90,7 +90,7 @@ class LinearSystem:
                 attempts[:] = map(one, equations, list(attempts))
             return all(attempt.converged for attempt in attempts)
 
-        def by_sweeps(equation: Equation, x: np.ndarray) -> Attempt:
+        def by_sweeps(single: Matrix, equation: Equation, x: np.ndarray) -> Attempt:
             rough = self._scaled(single, equation.transpose)
             return sweep(self._fixed_point(equation), x, accuracy, rough)
 
@@ -98,8 +98,10 @@ class LinearSystem:
             preconditioner = functools.partial(self._preconditioner, equation.transpose)
             return refine(self._fixed_point(equation), x, accuracy, budget, preconditioner)
 
-        single = in_single_precision(self._moves)
-        if self.method != "sweeps" or accuracy.entrywise or not advance(by_sweeps):
+        swept = False
+        if self.method == "sweeps" and not accuracy.entrywise:
+            swept = advance(functools.partial(by_sweeps, in_single_precision(self._moves)))
+        if not swept:
             self.method, budget = "BiCGSTAB", self._iterations_for_factors()
             # On a grid it takes about 15 √length iterations, and factors are the more accurate.
             digits = 10 if tolerance <= 0 else -math.log10(tolerance)
