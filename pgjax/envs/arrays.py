@@ -9,12 +9,12 @@ import scipy
 from pgjax.envs.mdp import (
     MDP,
     Outcomes,
-    are_states,
     as_numbers,
     as_real,
     build_mdp,
     pair_numbers,
     require_room,
+    terminal_mask,
 )
 from pgjax.memory import require_memory
 
@@ -45,7 +45,7 @@ def from_arrays(
     matrix = _transition_matrix(transitions)
     num_states = matrix.shape[1]
     shape = (num_states, matrix.shape[0] // num_states)
-    mask = _terminal_mask(terminal, num_states)
+    mask = terminal_mask(terminal, num_states)
     pairs = pair_numbers(np.diff(matrix.indptr), matrix.shape[0])
     paid = _rewards_of(pairs, matrix.indices, rewards, shape, mask)
     outcomes = Outcomes(pairs, matrix.indices, matrix.data, paid, np.zeros(len(pairs), bool))
@@ -121,29 +121,6 @@ def _transition_matrix(transitions: Any) -> "scipy.sparse.csr_array":
         matrix = matrix.copy()  # The user's is left as it is.
         matrix.sum_duplicates()
     return matrix
-
-
-def _terminal_mask(terminal: Any, num_states: int) -> np.ndarray:
-    mask = np.zeros(num_states, bool)
-    if terminal is None:
-        return mask
-    given = np.atleast_1d(list(terminal) if isinstance(terminal, set | frozenset) else terminal)
-    if given.dtype == bool:
-        if given.shape != mask.shape:
-            raise ValueError(f"The mask terminal has shape {given.shape}, not {mask.shape}.")
-        return given
-    states = as_numbers("terminal", given)
-    if states.ndim > 1:
-        raise ValueError(f"terminal must be a flat list of states, but has shape {states.shape}.")
-    if num_states > 1 and states.shape == mask.shape and np.isin(states, (0, 1)).all():
-        raise ValueError(
-            "terminal holds a 0 or a 1 for each state, so it could be a mask or a list of states. "
-            "Pass a boolean mask, or list each terminal state once."
-        )
-    if len(wrong := states[~are_states(states, num_states)]):
-        raise ValueError(f"terminal has {wrong[0]:.10g}, but the states are 0 to {num_states - 1}.")
-    mask[states.astype(int)] = True
-    return mask
 
 
 def _rewards_of(

@@ -41,8 +41,8 @@ def gridworld(
 
     Args:
         layout: Rows of `S` (start), `.` or `F` (floor), `#` (wall), `G` (goal) and `H` (hole), as
-            a list or as the lines of a string. Spaces are ignored. Goals and holes end the episode.
-            With no `S`, it starts on any floor cell.
+            a list or as the lines of a string. Spaces and case are ignored. Goals and holes end
+            the episode. With no `S`, it starts on any floor cell.
         step_reward: Paid on every step, the last included.
         goal_reward: Added on entering a goal.
         hole_reward: Added on entering a hole.
@@ -122,6 +122,6 @@ def read_map(layout: str | Sequence[str]) -> np.ndarray:
     for i, row in enumerate(rows):
         if len(row) != len(rows[0]):
             raise ValueError(f"Row {i} of the map has {len(row)} cells; row 0 has {len(rows[0])}.")
-        if unknown := set(row) - set("S.F#GH"):
+        if unknown := set(row) - set("S.F#GHsfgh"):
             raise ValueError(f"Row {i} of the map has {min(unknown)!r}; use only S . F # G H.")
-    return np.array([list(row) for row in rows])
+    return np.array([list(row.upper()) for row in rows])

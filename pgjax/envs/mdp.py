@@ -22,6 +22,16 @@ class Outcomes(NamedTuple):
         return self if keep.all() else Outcomes(*(column[keep] for column in self))
 
 
+class _Tables(NamedTuple):
+    """The fields of an MDP that must agree with each other."""
+
+    shape: tuple[int, int]
+    outcomes: Outcomes
+    terminal: np.ndarray
+    feasible: np.ndarray | None
+    average_reward: bool  # With it, a state that is never left is not terminal.
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MDP:
     """A finite problem with the objective J = E[Σ_{t < horizon} γᵗ r_t], summed until termination.
@@ -29,7 +39,8 @@ class MDP:
     With `average_reward`, nothing ends and J is the reward per step in the long run.
 
     Make one with the functions of `pgjax.envs`. Its tables are read-only NumPy arrays, with
-    probabilities and rewards in float64.
+    probabilities and rewards in float64. `dataclasses.replace` makes a variant, whose new fields
+    are read and checked as those functions would.
 
     Attributes:
         outcomes: Those of positive probability. A terminal state has none, and each one that
@@ -49,12 +60,34 @@ class MDP:
     horizon: int | None
     average_reward: bool = False
     feasible: np.ndarray | None = None
+    # `dataclasses.replace` hands this on, so tables that it leaves alone are not checked again.
+    _checked: _Tables | None = None
 
     def __post_init__(self) -> None:
-        # Checked here so that `dataclasses.replace(mdp, discount=...)` is checked too.
-        object.__setattr__(self, "discount", as_discount(self.discount))
-        if self.horizon is not None:
-            object.__setattr__(self, "horizon", as_count("horizon", self.horizon))
+        shape = as_count("num_states", self.num_states), as_count("num_actions", self.num_actions)
+        average_reward = bool(self.average_reward)
+        tables = _Tables(shape, self.outcomes, self.terminal, self.feasible, average_reward)
+        if self._checked is None:
+            tables = _checked_tables(tables)
+        else:
+            tables = _variant(tables, self._checked)
+        fields = {
+            "num_states": shape[0],
+            "num_actions": shape[1],
+            "outcomes": tables.outcomes,
+            "start": _start_distribution(self.start, shape[0]),
+            "terminal": tables.terminal,
+            "discount": as_discount(self.discount),
+            "horizon": None if self.horizon is None else as_count("horizon", self.horizon),
+            "average_reward": average_reward,
+            "feasible": tables.feasible,
+            "_checked": tables,
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+        for table in (*self.outcomes, self.start, self.terminal, self.feasible):
+            if table is not None:
+                table.flags.writeable = False  # What is worked out from them is kept.
         if self.average_reward:
             for name, given in (
                 ("a discount", self.discount != 1),
@@ -114,32 +147,37 @@ def build_mdp(
     *,
     discount: float,
     horizon: int | None,
-    terminal: np.ndarray | None = None,
+    terminal: Any = None,
     average_reward: bool = False,
     feasible: np.ndarray | None = None,
 ) -> MDP:
-    """Checks, copies and renormalises raw outcomes, and finds the terminal states."""
-    num_states, num_actions = shape
-    if not (num_states and num_actions):
+    """Makes an MDP of raw outcomes, which it checks, copies and renormalises."""
+    if not all(shape):
         raise ValueError(f"An MDP needs a state and an action, but [S, A] is {list(shape)}.")
-    feasible = None if feasible is None or feasible.all() else feasible
-    used = np.ones(shape, bool) if feasible is None else feasible.copy()
-    if terminal is not None:
-        used[terminal] = False
-    outcomes = outcomes.where((outcomes.probs != 0) & used.ravel()[outcomes.pairs])
-    _check_outcomes(outcomes, shape)
-    probs = _renormalised(outcomes, used)
-
-    pairs, next_states = outcomes.pairs.astype(np.int32), outcomes.next_states.astype(np.int32)
-    states = pairs // num_actions
-    terminal = np.ones(num_states, bool)
-    terminal[states[(next_states != states) | (outcomes.rewards != 0) | average_reward]] = False
-    rewards, ends = outcomes.rewards.astype(np.float64), outcomes.terminated | terminal[next_states]
-    outcomes = Outcomes(pairs, next_states, probs, rewards, ends).where(~terminal[states])
-    start = _start_distribution(start, num_states)
-    for table in (*outcomes, start, terminal):  # What is worked out from them is kept.
-        table.flags.writeable = False
     return MDP(*shape, outcomes, start, terminal, discount, horizon, average_reward, feasible)
+
+
+def terminal_mask(terminal: Any, num_states: int) -> np.ndarray:
+    mask = np.zeros(num_states, bool)
+    if terminal is None:
+        return mask
+    given = np.atleast_1d(list(terminal) if isinstance(terminal, set | frozenset) else terminal)
+    if given.dtype == bool:
+        if given.shape != mask.shape:
+            raise ValueError(f"The mask terminal has shape {given.shape}, not {mask.shape}.")
+        return given.copy()
+    states = as_numbers("terminal", given)
+    if states.ndim > 1:
+        raise ValueError(f"terminal must be a flat list of states, but has shape {states.shape}.")
+    if num_states > 1 and states.shape == mask.shape and np.isin(states, (0, 1)).all():
+        raise ValueError(
+            "terminal holds a 0 or a 1 for each state, so it could be a mask or a list of states. "
+            "Pass a boolean mask, or list each terminal state once."
+        )
+    if len(wrong := states[~are_states(states, num_states)]):
+        raise ValueError(f"terminal has {wrong[0]:.10g}, but the states are 0 to {num_states - 1}.")
+    mask[states.astype(int)] = True
+    return mask
 
 
 def as_real(name: str, values: Any) -> np.ndarray:
@@ -172,6 +210,92 @@ def sums_to_one(total: Any, terms: Any) -> np.ndarray:
 
 def _place(pair: int, num_actions: int) -> str:
     return f"state {pair // num_actions}, action {pair % num_actions}"
+
+
+def _variant(new: _Tables, old: _Tables) -> _Tables:
+    """Checks what has changed. It is refused if it needs outcomes that the MDP does not hold."""
+    if new.outcomes is not old.outcomes:
+        return _checked_tables(new)
+    remedy = "Make a new one with pgjax.envs.from_arrays or pgjax.envs.from_outcomes."
+    if new.shape != old.shape:
+        raise ValueError(
+            f"num_states and num_actions cannot become {list(new.shape)}: the MDP's outcomes are "
+            f"those of {list(old.shape)}. {remedy}"
+        )
+    if new.terminal is old.terminal and new.feasible is old.feasible:
+        return _checked_tables(new) if old.average_reward and not new.average_reward else new
+    if (lacking := _used(_with_masks(new)) & ~_used(old)).any():
+        pair = int(lacking.argmax())
+        was = "terminal" if old.terminal[pair // old.shape[1]] else "infeasible"
+        raise ValueError(
+            f"The MDP holds no outcomes for {_place(pair, old.shape[1])}, which was {was} and "
+            f"must stay so. {remedy}"
+        )
+    return _checked_tables(new)
+
+
+def _with_masks(tables: _Tables) -> _Tables:
+    """Reads `terminal` and `feasible`."""
+    shape, feasible = tables.shape, tables.feasible
+    terminal = terminal_mask(tables.terminal, shape[0])
+    if feasible is not None:
+        feasible = as_real("feasible", feasible)
+        if feasible.shape != shape or not np.isin(feasible, (0, 1)).all():
+            raise ValueError(f"feasible must be None or a boolean mask of shape {list(shape)}.")
+        if (idle := ~feasible.any(1) & ~terminal).any():
+            raise ValueError(
+                f"State {idle.argmax()} has no feasible action. Allow one, or mark it as terminal."
+            )
+        feasible = None if feasible.all() else feasible.astype(bool)
+    return tables._replace(terminal=terminal, feasible=feasible)
+
+
+def _used(tables: _Tables) -> np.ndarray:
+    """A mask [S, A] of the pairs that need outcomes."""
+    used = np.ones(tables.shape, bool) if tables.feasible is None else tables.feasible.copy()
+    used[tables.terminal] = False
+    return used
+
+
+def _checked_tables(given: _Tables) -> _Tables:
+    """Checks, copies and renormalises them, and finds the terminal states."""
+    shape, _, _, feasible, average_reward = tables = _with_masks(given)
+    outcomes, used = _sorted_columns(given.outcomes, shape), _used(tables)
+    outcomes = outcomes.where((outcomes.probs != 0) & used.ravel()[outcomes.pairs])
+    _check_outcomes(outcomes, shape)
+    probs = _renormalised(outcomes, used)
+
+    pairs, next_states = outcomes.pairs.astype(np.int32), outcomes.next_states.astype(np.int32)
+    states = pairs // shape[1]
+    terminal = np.ones(shape[0], bool)
+    terminal[states[(next_states != states) | (outcomes.rewards != 0) | average_reward]] = False
+    rewards, ends = outcomes.rewards.astype(np.float64), outcomes.terminated | terminal[next_states]
+    outcomes = Outcomes(pairs, next_states, probs, rewards, ends).where(~terminal[states])
+    return _Tables(shape, outcomes, terminal, feasible, average_reward)
+
+
+def _sorted_columns(given: Any, shape: tuple[int, int]) -> Outcomes:
+    if not isinstance(given, Outcomes):
+        raise TypeError(
+            f"outcomes must be like `mdp.outcomes`, not {type(given).__name__}. Change a column "
+            "with `mdp.outcomes._replace(rewards=...)`."
+        )
+    columns = {name: as_real(f"outcomes.{name}", x) for name, x in given._asdict().items()}
+    shapes = {name: column.shape for name, column in columns.items()}
+    pairs, flags, count = columns["pairs"], columns["terminated"], shape[0] * shape[1]
+    if len(set(shapes.values())) > 1 or pairs.ndim != 1:
+        raise ValueError(f"The columns of outcomes must be flat and of one length, not {shapes}.")
+    if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
+        raise ValueError("outcomes.terminated must be true or false.")
+    outcomes = Outcomes(**columns | {"terminated": flags.astype(bool, copy=False)})
+    if (pairs[1:] < pairs[:-1]).any():
+        order = np.argsort(pairs, kind="stable")
+        outcomes = Outcomes(*(column[order] for column in outcomes))
+    if pairs.dtype.kind not in "iu" or (
+        len(pairs) and not are_states(outcomes.pairs[[0, -1]], count).all()
+    ):
+        raise ValueError(f"outcomes.pairs must be integers from 0 to S × A − 1 = {count - 1}.")
+    return outcomes
 
 
 def _check_outcomes(outcomes: Outcomes, shape: tuple[int, int]) -> None:

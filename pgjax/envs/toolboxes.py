@@ -13,7 +13,7 @@ def from_mdptoolbox(
     P: Any,
     R: Any,
     *,
-    discount: float,
+    discount: float | None = None,
     start: Any = None,
     horizon: int | None = None,
     average_reward: bool = False,
@@ -22,20 +22,23 @@ def from_mdptoolbox(
 
     Args:
         P: [A, S, S], or a sequence of A matrices [S, S], dense or sparse.
-        R: [S], [S, A], or laid out like `P`.
-        discount: γ, in [0, 1].
+        R: [S], [S, A], or laid out like `P`; or A vectors [S], as a solver's `R` is. When S = A,
+            those must be a tuple of arrays, as the solver's are.
+        discount: γ, in [0, 1]. Only average reward goes without.
         start: A state, or probabilities [S]. By default all states are equally likely.
         horizon: The most steps in an episode.
-        average_reward: Whether J is the reward per step in the long run. It needs `discount=1`.
+        average_reward: Whether J is the reward per step in the long run.
     """
+    if discount is None and not average_reward:
+        raise TypeError("from_mdptoolbox needs a discount, such as 0.9, or average_reward=True.")
     if not _is_stack(P):
         raise ValueError("P must hold one matrix [S, S] for each action.")
     transitions = _interleaved("P", P)
     return from_arrays(
         transitions,
-        _interleaved("R", R) if _is_stack(R) else R,
+        _state_first(R, transitions.shape[1], len(P)),
         _uniform_unless(start, transitions.shape[1]),
-        discount=discount,
+        discount=1.0 if discount is None else discount,
         horizon=horizon,
         average_reward=average_reward,
     )
@@ -87,6 +90,27 @@ def from_quantecon(
 
 def _uniform_unless(start: Any, num_states: int) -> Any:
     return np.full(num_states, 1 / num_states) if start is None else start
+
+
+def _state_first(R: Any, num_states: int, num_actions: int) -> Any:
+    """Returns the rewards in a layout of `from_arrays`."""
+    if _is_stack(R):
+        return _interleaved("R", R)
+    if scipy.sparse.issparse(R):
+        return R
+    table = as_numbers("R", list(R) if holds_objects(R) else R)
+    if table.shape != (num_actions, num_states):
+        return table
+    if num_states != num_actions:
+        return table.T
+    if not holds_objects(R) or any(isinstance(row, list | tuple) for row in R):
+        return table
+    if isinstance(R, tuple) or np.array_equal(table, table.T):
+        return table.T
+    raise ValueError(
+        f"R is a list of {num_states} arrays and S = A, so each could be a state's rewards or an "
+        "action's. Pass np.stack(R) if they are the states', and tuple(R) if they are the actions'."
+    )
 
 
 def _is_stack(x: Any) -> bool:

@@ -31,6 +31,11 @@ def test_a_slippery_gridworld_is_frozen_lake():
     np.testing.assert_allclose(solutions[0].visits, solutions[1].visits)
 
 
+def test_small_letters_are_capitals():
+    small, capital = (solve_uniform(gridworld(x, hole_reward=-5)) for x in ("sfh\n.#g", "SFH\n.#G"))
+    assert small.value == capital.value
+
+
 def test_walls_block_and_are_never_visited():
     solution = solve_uniform(gridworld(["#SG"]))
     assert solution.value == pytest.approx(-4)

@@ -18,7 +18,7 @@ def test_the_forest(is_sparse):
 
     np.testing.assert_allclose(best(discount=0.9).v, [26.244, 29.484, 33.484], rtol=1e-12)
     np.testing.assert_allclose(best(discount=0.9, horizon=3).v, [2.6973, 5.9373, 9.9373])
-    assert best(discount=1, average_reward=True).value == pytest.approx(3.24, rel=1e-12)
+    assert best(average_reward=True).value == pytest.approx(3.24, rel=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -38,6 +38,31 @@ def test_the_toolboxs_random_problems(container, convert):
 def test_the_toolboxs_small_problem():
     best = pgjax.optimal(from_mdptoolbox(*example.small(), discount=0.9))
     np.testing.assert_allclose(best.v, [42.44186046511628, 36.04651162790698])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "problem", [example.small(), example.forest(), example.forest(5, is_sparse=True)]
+)
+def test_a_solvers_own_tables(problem):
+    solver = toolbox.PolicyIteration(*problem, 0.9)
+    dense = toolbox.PolicyIteration(
+        [sparse.csr_array(p).toarray() for p in solver.P], problem[1], 0.9
+    )
+    dense.run()
+    best = pgjax.optimal(from_mdptoolbox(solver.P, solver.R, discount=0.9))
+    np.testing.assert_allclose(best.v, dense.V, rtol=1e-9)
+
+
+def test_rewards_of_a_square_problem_are_read_by_their_form():
+    transitions, rewards = example.small()
+    for given in (rewards.tolist(), tuple(map(tuple, rewards)), tuple(rewards.T)):
+        best = pgjax.optimal(from_mdptoolbox(transitions, given, discount=0.9))
+        assert best.v[0] == pytest.approx(42.44186046511628)
+    with pytest.raises(ValueError, match=r"S = A.*np\.stack\(R\).*tuple\(R\)"):
+        from_mdptoolbox(transitions, list(rewards), discount=0.9)
+    with pytest.raises(TypeError, match="needs a discount"):
+        from_mdptoolbox(transitions, rewards)
 
 
 def two_states(form):
