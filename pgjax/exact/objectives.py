@@ -6,7 +6,7 @@ import numpy as np
 
 from pgjax.envs.mdp import MDP
 from pgjax.exact import graph
-from pgjax.exact.average import average_reward, only_class
+from pgjax.exact.average import average_reward, by_reduction, only_class
 from pgjax.exact.bellman import MAX_LENGTH, mean_lengths, total
 from pgjax.exact.chain import Chain, backup, without_infeasible
 from pgjax.exact.dynamics import dynamics_of
@@ -22,7 +22,8 @@ _TOO_LONG = f"over {MAX_LENGTH:g} steps from some state, which float64 cannot so
 class _Objective:
     def __init__(self, mdp: MDP) -> None:
         self.mdp, self.dynamics = mdp, dynamics_of(mdp)
-        self.allowed = np.ones(self.dynamics.shape, bool) if mdp.feasible is None else mdp.feasible
+        self.feasible = np.ones(self.dynamics.shape, bool) if mdp.feasible is None else mdp.feasible
+        self.allowed = self.feasible
 
     def mend(self, actions: np.ndarray, before: np.ndarray) -> np.ndarray:
         return actions
@@ -129,9 +130,15 @@ class Episodic(_Objective):
     def _quickest(self) -> np.ndarray:
         """The policy with about the shortest episodes."""
         outcomes = self.mdp.outcomes._replace(rewards=-np.ones(len(self.mdp.outcomes.pairs)))
-        feasible = self.allowed | ~self.allowed.any(1, keepdims=True)
-        timed = {"outcomes": outcomes, "discount": 1 - 10 / MAX_LENGTH, "feasible": feasible}
-        return Discounted(dataclasses.replace(self.mdp, horizon=None, **timed)).optimise().actions
+        feasible = np.where(self.allowed.any(1, keepdims=True), self.allowed, self.feasible)
+        timed = dataclasses.replace(
+            self.mdp,
+            outcomes=outcomes,
+            feasible=feasible,
+            discount=1 - 10 / MAX_LENGTH,
+            horizon=None,
+        )
+        return Discounted(timed).optimise().actions
 
 
 class AverageReward(_Objective):
@@ -141,10 +148,11 @@ class AverageReward(_Objective):
     that holds a switch has the higher gain, and the other states are led there.
     """
 
+    _reduced = False  # Whether any policy's chain was nearly decomposable.
+
     def optimise(self) -> Optimised:
         mdp, feasible = self.mdp, self.allowed
         self._inside = only_class(self.dynamics.closed_classes, "Every policy's chain")
-        self._feasible = feasible
         discounted = dataclasses.replace(mdp, average_reward=False, discount=0.999)
         actions = Discounted(discounted).optimise().actions
         actions = self.mend(actions, np.where(self._inside, -1, actions))
@@ -153,13 +161,31 @@ class AverageReward(_Objective):
         chosen = actions[:, None] == np.arange(mdp.num_actions)
         for self.allowed in (np.where(self._inside[:, None], feasible, chosen), feasible):  # noqa: B020
             actions, now = iterate(self, actions, now)
+            if self._reduced:
+                actions, now = self._iterate_by_reduction(actions)
         return Optimised(actions, now)
+
+    def _iterate_by_reduction(self, actions: np.ndarray) -> Optimised:
+        """Goes on with q − v itself, since a better action can hide in the rounding of a huge v."""
+        tried, stakes = set(), np.abs(self.dynamics.rewards).max()
+        while True:
+            tried.add(actions.tobytes())
+            values, gains = by_reduction(Chain(self.mdp, actions))
+            gains = np.where(self.allowed, gains, -np.inf)
+            better = np.where(row_max(gains) > TOLERANCE * stakes, gains.argmax(1), actions)
+            if Chain(self.mdp, better).recurrent_classes().max() > 0:
+                better = self.mend(better, actions)
+            if better.tobytes() in tried:
+                return Optimised(actions, Evaluation(values.v, float(values.value)))
+            actions = better
 
     def evaluate(self, chain: Chain, last: Evaluation | None, lead: float) -> Evaluation | None:
         if chain.recurrent_classes().max() > 0:
             return None
         values = average_reward(chain)
-        return Evaluation(values.v, float(values.value), 0 if values.method == "LU" else 1e-13)
+        self._reduced |= values.method == "GTH"
+        slack = 0 if values.method in ("LU", "GTH") else 1e-13
+        return Evaluation(values.v, float(values.value), slack)
 
     def mend(self, actions: np.ndarray, before: np.ndarray) -> np.ndarray:
         chain = Chain(self.mdp, actions)
@@ -172,4 +198,4 @@ class AverageReward(_Objective):
                 "no way back. Connect them, or use a discount."
             )
         home = classes == classes[(better & self._inside).argmax()]
-        return toward(self.mdp, graph.leading_to(chain.moves, home), self._feasible, actions)
+        return toward(self.mdp, graph.leading_to(chain.moves, home), self.feasible, actions)

@@ -78,8 +78,6 @@ def test_a_large_random_chain():
 def test_several_recurrent_classes_are_refused_by_name():
     with pytest.raises(ValueError, match=r"2 recurrent classes.* states? (1|2, 3); another"):
         solve_uniform(deterministic([[1], [1], [3], [2]], [0, 1, 2, 3], average_reward=True))
-    with pytest.raises(ValueError, match="almost has several recurrent classes"):
-        solve_uniform(chain(np.array([[1, 1e-15], [1e-15, 1]]), [0, 1]))
 
 
 @pytest.mark.parametrize("option", [{"discount": 0.9}, {"horizon": 5}, {"terminal": [1]}])

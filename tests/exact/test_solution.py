@@ -103,10 +103,13 @@ def test_the_step_is_discounted_too():
     assert pgjax.solve(mdp, coin_policy, 0.0).grad == pytest.approx(0.125)
 
 
-@pytest.mark.parametrize(("logit", "message"), [(np.inf, "never"), (60, "almost never")])
+@pytest.mark.parametrize(
+    ("logit", "message"),
+    [(np.inf, "never terminates from states 0, 1, 2, 3"), (720, "beyond the range of float64")],
+)
 def test_a_policy_that_never_ends_is_refused(logit, message):
     lake = pgjax.envs.from_gymnasium(gymnasium.make("FrozenLake-v1"), horizon=None)
-    with pytest.raises(ValueError, match=f"policy {message} terminates from states 0, 1, 2, 3"):
+    with pytest.raises(ValueError, match=message):
         pgjax.solve(lake, shared_policy, np.array([-logit, -logit, -logit, 0]))
 
 
