@@ -87,7 +87,14 @@ class FixedPolicy:
 
     def sum_of_scores(self, weights: np.ndarray) -> np.ndarray:
         """Σ weights ∇ log π, as a vector [K] for weights [S, A]."""
-        return flatten(self.gradient(weights / np.where(self.probs > 0, self.probs, np.inf)))
+        weights = np.where(self.probs > 0, weights, 0)
+        scale = np.abs(weights).max() or 1
+        scaled: list[Any] = [
+            (weights / scale).astype(self.dtype),
+            np.zeros_like(weights, self.dtype),
+        ]
+        grad, _ = _pull_back(*self.inputs, PolicyTable(*scaled), np.zeros(weights.shape, bool))
+        return scale * flatten(grad)
 
 
 @functools.partial(jax.jit, static_argnums=4)

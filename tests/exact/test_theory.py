@@ -43,6 +43,37 @@ def test_for_a_table_it_is_the_advantage_over_one_minus_the_discount():
     np.testing.assert_allclose(solution.natural_gradient(), expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_the_natural_gradient_of_an_action_whose_probability_underflows(x64):
+    bandit = support.deterministic([[0, 0, 0]], [[1, 2, 6]], horizon=1)
+    for logit in (-100, -720, -745, -800, -1e6):
+        with jax.enable_x64(x64):
+            solution = pgjax.solve(bandit, shared_policy, np.array([0.0, -1, logit]))
+            np.testing.assert_allclose(solution.natural_gradient(), [-2, -1, 3], 1e-5)
+            assert abs(solution.natural_gradient(damping=0.1)[2]) < 1e-6
+
+
+@pytest.mark.parametrize("logit", [-20, -800])
+def test_the_natural_gradient_of_a_rare_action_that_states_share(logit):
+    solution = pgjax.solve(pgjax.envs.garnet(5, 3, 2), shared_policy, np.array([0, -1, logit]))
+    summed = solution.visits @ solution.q
+    np.testing.assert_allclose(solution.natural_gradient(), summed - summed.mean(), 1e-5)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_natural_gradient_ascent_runs_on_past_underflow(x64):
+    mdp, params = pgjax.envs.garnet(6, 3, 2), np.zeros((6, 3))
+    with jax.enable_x64(x64):
+        for _ in range(60):
+            solution = pgjax.solve(mdp, pgjax.softmax_policy, params)
+            step = solution.natural_gradient()
+            centred = solution.q - solution.q.mean(1, keepdims=True)
+            np.testing.assert_allclose(step, centred / (1 - 0.9), atol=1e-3)
+            params = params + step
+    assert not solution.policy.probs.all()
+    assert solution.value == pytest.approx(pgjax.optimal(mdp).value)
+
+
 @settings(max_examples=20)
 @given(support.seeds, st.sampled_from([0.5, 1.0]))
 def test_the_variance_is_that_over_every_episode(seed, discount):
