@@ -44,8 +44,8 @@ def ergodic_mean(
 ) -> Mean:
     """Averages f along independent Markov chains, in memory that does not grow with `steps`.
 
-    Chains that disagree, or still drift, raise a ValueError. Under `jit` or `vmap` they make the
-    result NaN.
+    Chains that are stuck, disagree or still drift raise a ValueError. Under `jit` or `vmap` they
+    make the result NaN.
 
     Args:
         kernel: `kernel(key, x) -> x`, one step of one chain. The state is any pytree.
@@ -77,6 +77,11 @@ def ergodic_mean(
     return mean
 
 
+class _Chains(NamedTuple):
+    x: PyTree
+    farthest: PyTree  # That each element of x has been from its start.
+
+
 class _Sum(NamedTuple):
     """Kahan's: a plain float32 sum stops growing after millions of steps."""
 
@@ -105,48 +110,59 @@ def _run(
         data = threefry(seed, jnp.arange(chains, dtype=jnp.uint32), t.astype(jnp.uint32))
         return jax.random.wrap_key_data(jnp.stack(data, 1), impl="threefry2x32")
 
+    def move(key: jax.Array, x: PyTree) -> PyTree:
+        return as_state(kernel(key, x))
+
     def step(t: jax.Array, x: PyTree) -> PyTree:
-        return jax.vmap(lambda key, x: as_state(kernel(key, x)))(keys(t), x)
+        return jax.vmap(move)(keys(t), x)
+
+    def measure(x: PyTree) -> PyTree:
+        return jax.tree.map(widened, f(x))
 
     def observe(x: PyTree) -> jax.Array:
-        return jax.vmap(lambda x: ravel_pytree(jax.tree.map(widened, f(x)))[0])(x)
+        return jax.vmap(lambda x: ravel_pytree(measure(x))[0])(x)
 
     # Chains set off at random times, or those of a periodic kernel would share one phase and error.
     delays = jax.vmap(lambda key: jax.random.randint(key, (), 0, warmup // 4 + 1, jnp.int32))(
         keys(jnp.int32(-2))
     )
 
-    def warm(t: jax.Array, x: PyTree) -> PyTree:
+    def moved(now: _Chains, x: PyTree) -> _Chains:
+        away = jax.tree.map(mixing.distance, x, starts)
+        return _Chains(x, jax.tree.map(jnp.maximum, now.farthest, away))
+
+    def warm(t: jax.Array, now: _Chains) -> _Chains:
         choose = jax.vmap(lambda go, *pair: jax.tree.map(functools.partial(jnp.where, go), *pair))
-        return choose(t >= delays, step(t, x), x)
+        return moved(now, choose(t >= delays, step(t, now.x), now.x))
 
-    def batch(x: PyTree, first: jax.Array) -> tuple[PyTree, jax.Array]:
-        def add(t: jax.Array, carry: tuple[PyTree, _Sum]) -> tuple[PyTree, _Sum]:
-            return (x := step(t, carry[0])), carry[1].add(observe(x))
+    def batch(now: _Chains, first: jax.Array) -> tuple[_Chains, jax.Array]:
+        def add(t: jax.Array, carry: tuple[_Chains, _Sum]) -> tuple[_Chains, _Sum]:
+            x = step(t, carry[0].x)
+            return moved(carry[0], x), carry[1].add(observe(x))
 
-        zero = jnp.zeros_like(at_start)
-        x, added = jax.lax.fori_loop(first, first + length, add, (x, _Sum(zero, zero)))
-        return x, added.total / length.astype(zero.dtype)
+        zero = jnp.zeros_like(jax.eval_shape(observe, now.x))
+        now, added = jax.lax.fori_loop(first, first + length, add, (now, _Sum(zero, zero)))
+        return now, added.total / length.astype(zero.dtype)
 
-    x = like_later_states(jax.vmap(lambda key: as_state(start(key)))(keys(jnp.int32(-1))), step)
-    at_start = observe(x)
+    starts = jax.vmap(lambda key: as_state(start(key)))(keys(jnp.int32(-1)))
+    starts = like_later_states(starts, step)
+    now = _Chains(starts, jax.tree.map(mixing.distance, starts, starts))
     firsts = warmup + length * jnp.arange(batches, dtype=jnp.int32)
-    means = jax.lax.scan(batch, jax.lax.fori_loop(jnp.int32(0), warmup, warm, x), firsts)[1]
+    now, means = jax.lax.scan(batch, jax.lax.fori_loop(jnp.int32(0), warmup, warm, now), firsts)
+    floor = mixing.rounding_floor(observe, starts, now.x, means)
+    stuck = mixing.stuck_entries(move, measure, *now)
     means = means.swapaxes(0, 1).reshape(-1, mixing.BATCHES, means.shape[-1])
-    unravel = ravel_pytree(jax.tree.map(widened, f(jax.tree.map(lambda x: x[0], x))))[1]
-    return _summary(means, at_start, unravel)
+    unravel = ravel_pytree(measure(jax.tree.map(lambda x: x[0], starts)))[1]
+    return _summary(means, floor, stuck, unravel)
 
 
 def _summary(
-    means: jax.Array, at_start: jax.Array, unravel: Callable[[jax.Array], PyTree]
+    means: jax.Array, floor: jax.Array, stuck: jax.Array, unravel: Callable[[jax.Array], PyTree]
 ) -> tuple[Mean, mixing.Report]:
     centred = means - means[:1, :1]
     value = means[0, 0] + centred.mean((0, 1))
     stderr = centred.mean(1).std(0, ddof=1) / len(means) ** 0.5
-    # Differences below the rounding of the mean, or of the way that it has come, mean nothing.
-    distance = jnp.nan_to_num(jnp.abs(at_start).max(0), posinf=0)
-    floor = jnp.finfo(means.dtype).eps * (4 * jnp.abs(value) + distance)
-    faults = mixing.faults(centred, floor)
+    faults = mixing.faults(centred, floor, stuck)
     value, stderr = map(unravel, nan_unless(~faults.any(), (value, stderr)))
     return Mean(value, stderr, len(means)), mixing.Report(faults, means)
 

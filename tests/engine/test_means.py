@@ -113,6 +113,77 @@ def test_a_chain_that_settles_is_not_taken_to_drift():
     np.testing.assert_allclose(mean.value, [0, 0], atol=1e-15)
 
 
+def metropolis(log_density, scale, key, x):
+    move, accept = jax.random.split(key)
+    y = x + scale * jax.random.normal(move)
+    return jnp.where(jnp.log(jax.random.uniform(accept)) < log_density(y) - log_density(x), y, x)
+
+
+def rejecting(key, x):
+    return metropolis(lambda x: -(x**2) / 2, 1e9, key, x)
+
+
+def half_stuck(key, x):
+    return rejecting(key, x[0]), autoregressive(0.5, key, x[1])
+
+
+def two_modes(x):
+    return jnp.logaddexp(np.log(0.8) - 50 * (x + 1) ** 2, np.log(0.2) - 50 * (x - 1) ** 2)
+
+
+def far_apart(scale):
+    return lambda key: scale * jax.random.normal(key)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "f", "start", "message"),
+    [
+        (rejecting, jnp.square, 3.0, "stuck"),
+        (lambda key, x: (rejecting(key, x[0]), x[1] + 1), lambda x: x[0], (3.0, 0), "stuck"),
+        (half_stuck, sum, (3.0, 0.0), "stuck"),
+        (Partial(metropolis, Partial(two_modes), 0.3), jnp.exp, far_apart(10), "disagree"),
+        (lambda k, x: 0.5 * (x + jnp.sign(x)), lambda x: x, far_apart(1e8), "disagree"),
+        (Partial(autoregressive, 0.998), jnp.exp, 40.0, "disagree|drifts"),
+    ],
+)
+def test_chains_that_only_look_settled_are_refused(kernel, f, start, message):
+    with pytest.raises(ValueError, match=message):
+        pgjax.ergodic_mean(kernel, f, KEY, start, steps=2000)
+
+
+def test_a_chain_that_is_still_far_out_does_not_hide_the_modes():
+    def mean(key):
+        kernel = Partial(metropolis, Partial(two_modes), 0.3)
+        return pgjax.ergodic_mean(kernel, jnp.exp, key, far_apart(10), steps=400).interval(0.999)
+
+    low, _ = jax.vmap(mean)(jax.random.split(KEY, 100))
+    assert not (low > 0.842).any()
+
+
+def test_rare_jumps_that_fade_raise_no_false_alarm():
+    def mean(key):
+        return pgjax.ergodic_mean(
+            lambda k, x: 0.9 * x + jax.random.bernoulli(k, 5e-4), lambda x: x, key, 0.0, steps=1000
+        )
+
+    assert np.isfinite(jax.vmap(mean)(jax.random.split(KEY, 100)).value).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "f", "start", "truth"),
+    [
+        (half_stuck, lambda x: x[1] > 100, (3.0, 0.0), 0),
+        (jax.jit(lambda k, x: (autoregressive(0.5, k, x[0]), x[1])), lambda x: x[1], (0, 2.0), 2),
+        (lambda key, x: 0.98 * x + 0.02, lambda x: x - 1, far_apart(3), 0),
+        (lambda key, x: 0.97 * x, jnp.square, far_apart(3), 0),
+        (lambda key, x: x * jax.random.bernoulli(key, 0.9), lambda x: x, 1, 0),
+    ],
+)
+def test_chains_that_are_rightly_constant_are_accepted(kernel, f, start, truth):
+    mean = pgjax.ergodic_mean(kernel, f, KEY, start, steps=2000)
+    assert mean.value == pytest.approx(truth, abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kernel", "steps", "message"),
     [
