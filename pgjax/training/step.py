@@ -10,6 +10,7 @@ import optax
 from pgjax.arguments import Estimator, PyTree, as_key, as_params
 from pgjax.draws import draw
 from pgjax.failure import is_finite, nan_unless
+from pgjax.training.optimizers import Loss, fitted
 
 
 def make_step(
@@ -24,7 +25,7 @@ def make_step(
     def step(
         key: jax.Array, params: PyTree, opt_state: PyTree, *args: Any
     ) -> tuple[PyTree, PyTree, PyTree]:
-        params, opt_state, value, ok = ascend(
+        params, opt_state, value, ok = _ascend(
             estimator, optimizer, as_key(key), as_params(params), opt_state, args
         )
         return nan_unless(ok, params), opt_state, value
@@ -45,26 +46,55 @@ def ascend(
     opt_state: PyTree,
     args: tuple[Any, ...],
 ) -> tuple[PyTree, PyTree, PyTree, jax.Array]:
-    """Returns the new params and state, the value drawn, and whether the draw succeeded."""
+    """Returns the new params and state, the value drawn, and whether the draw succeeded.
 
+    The state keeps its structure, as a compiled loop needs.
+    """
+    stepped = _ascend(estimator, optimizer, key, params, opt_state, args)
+    after: object = jax.tree.structure(stepped[1])
+    if after != jax.tree.structure(opt_state):
+        raise ValueError(
+            "The optimiser's state changes its structure in a step, as that of optax.monitor does "
+            "in its first. Take that step with make_step, and pass its opt_state to train."
+        )
+    return stepped
+
+
+def _ascend(
+    estimator: Estimator,
+    optimizer: optax.GradientTransformation,
+    key: jax.Array,
+    params: PyTree,
+    opt_state: PyTree,
+    args: tuple[Any, ...],
+) -> tuple[PyTree, PyTree, PyTree, jax.Array]:
     def descent(params: PyTree) -> tuple[PyTree, PyTree]:
         value, grad = draw(estimator, key, params, args)
         return value, jax.tree.map(lambda g, p: -g.astype(p.dtype), grad, params)
 
-    @jax.custom_vjp
-    def loss(params: PyTree) -> jax.Array:
-        return -descent(params)[0]
+    def as_loss(value: PyTree) -> jax.Array | None:
+        scalar = isinstance(value, jax.Array) and value.shape == ()
+        return jnp.negative(value.astype(float)) if scalar else None
 
-    loss.defvjp(
-        lambda params: (-(drawn := descent(params))[0], drawn[1]),
-        lambda downhill, scale: (jax.tree.map(lambda g: scale * g, downhill),),
+    def loss_and_grad(params: PyTree) -> tuple[jax.Array, PyTree]:
+        value, downhill = descent(params)
+        return jnp.zeros(()) if (loss := as_loss(value)) is None else loss, downhill
+
+    @jax.custom_vjp
+    def loss_at(params: PyTree) -> jax.Array:
+        return loss_and_grad(params)[0]
+
+    loss_at.defvjp(
+        loss_and_grad,
+        lambda downhill, scale: (jax.tree.map(lambda g: scale.astype(g.dtype) * g, downhill),),
     )
 
-    value, downhill = descent(params)
-    # Line searches, Polyak steps and plateau schedules also ask for the loss.
-    scalar = isinstance(value, jax.Array) and value.shape == ()
-    extras = {"value": jnp.negative(value.astype(float)), "value_fn": loss} if scalar else {}
-    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+    here = params.fast if isinstance(params, optax.LookaheadParams) else params
+    value, downhill = descent(here)
+    loss = Loss(here, as_loss(value), downhill, loss_at)
+    # Optax's names for the loss, which an optimiser of your own may ask for.
+    extras = {} if loss.value is None else {"value": loss.value, "value_fn": loss_at}
+    updates, opt_state = fitted(optimizer, loss)(
         downhill, opt_state, params, grad=downhill, **extras
     )
     return optax.apply_updates(params, updates), opt_state, value, is_finite(value, downhill)
