@@ -100,6 +100,9 @@ VARIANTS: dict[str, Callable[[], Any]] = {
     "polyak_sgd, plateau": lambda: optax.chain(optax.polyak_sgd(), contrib.reduce_on_plateau()),
     "momo, adaptive bound": lambda: contrib.momo(adapt_lower_bound=True),
     "momo_adam, adaptive bound": lambda: contrib.momo_adam(adapt_lower_bound=True),
+    "backtracking, stored gradient": lambda: optax.chain(
+        optax.sgd(1.0), optax.scale_by_backtracking_linesearch(15, store_grad=True)
+    ),
     "adam, injected": lambda: optax.inject_hyperparams(optax.adam)(RATE),
 }
 

@@ -86,7 +86,7 @@ def _ascend(
 
     loss_at.defvjp(
         loss_and_grad,
-        lambda downhill, scale: (jax.tree.map(lambda g: scale.astype(g.dtype) * g, downhill),),
+        lambda downhill, scale: (jax.tree.map(lambda g: (scale * g).astype(g.dtype), downhill),),
     )
 
     here = params.fast if isinstance(params, optax.LookaheadParams) else params
