@@ -1,5 +1,7 @@
 """Arguments as users write them, turned into the one form that the rest of pgjax takes."""
 
+import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +15,9 @@ Estimator: TypeAlias = Callable[..., tuple[PyTree, PyTree]]
 
 MAX_COUNT = 2**30
 """The most episodes, steps or draws: twice as many still fit a device's 32-bit counter."""
+
+THREEFRY = "threefry2x32"
+_SPLIT = "nnx.split(model, nnx.Param, ...)"
 
 
 def as_count(name: str, value: Any, *, least: int = 1) -> int:
@@ -33,8 +38,8 @@ def as_floating(x: Any) -> jax.Array:
         return x  # The usual case, ten times faster than through the conversions below.
     if callable(x):
         raise TypeError(
-            f"Expected arrays, but found {x!r:.60}. Split a model into its arrays and the rest, "
-            "with equinox.partition or nnx.split."
+            f"Expected arrays, but found {x!r:.60}. Split a model into its weights and the rest, "
+            f"with equinox.partition or {_SPLIT}."
         )
     array = jnp.asarray(x)
     if jnp.iscomplexobj(array):
@@ -46,7 +51,19 @@ def as_floating(x: Any) -> jax.Array:
 
 def as_params(params: PyTree) -> PyTree:
     """Makes every leaf a floating array, which is all that JAX differentiates."""
-    return jax.tree.map(as_floating, params)
+    leaves, structure = jax.tree.flatten(params)
+    _require_weights(structure)
+    return jax.tree.unflatten(structure, map(as_floating, leaves))
+
+
+@functools.lru_cache(maxsize=16)
+def _require_weights(structure: Any) -> None:
+    """Flax keeps running means and random streams beside the weights. Neither is to be trained."""
+    if found := re.search(r"\b(BatchStat|RngKey|RngCount)\b|'batch_stats'", str(structure)):
+        raise TypeError(
+            f"params holds Flax's {found[0]}, which is state and not a weight. Close over it, and "
+            f"pass only the weights: those of {_SPLIT}, or Linen's variables['params']."
+        )
 
 
 def has_critic(params: PyTree) -> bool:
@@ -68,14 +85,31 @@ def as_args(args: Any) -> tuple[Any, ...]:
 
 
 def as_key(key: Any) -> jax.Array:
-    """Returns one typed key, given a typed or a legacy one."""
+    """Returns one typed Threefry key, given a typed or a legacy key of any generator.
+
+    Only Threefry gives a key the same numbers in a batch as alone, and on every device.
+    """
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
+        key = jax.random.wrap_key_data(key, impl=THREEFRY if len(key) == 2 else "rbg")
     if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
         raise TypeError(f"key must come from jax.random.key(seed), but it is {key!r:.60}.")
     if key.ndim:
         raise ValueError(f"key must be one key, not {key.shape} of them. Batch with jax.vmap.")
-    return key
+    if key.dtype == key_shape().dtype:
+        return key
+    words = jax.random.key_data(key).ravel()
+    seed = jax.random.wrap_key_data(jnp.zeros(2, jnp.uint32), impl=THREEFRY)
+    return functools.reduce(jax.random.fold_in, words, seed)
+
+
+@functools.cache
+def key_shape() -> jax.ShapeDtypeStruct:
+    """That of the keys which a user's functions are given."""
+    return jax.ShapeDtypeStruct((), jax.eval_shape(any_key).dtype)
+
+
+def any_key() -> jax.Array:
+    return jax.random.key(0, impl=THREEFRY)
 
 
 def named_leaves(name: str, tree: PyTree) -> dict[str, Any]:
@@ -97,16 +131,15 @@ def any_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `function` in a form that can be passed to a jitted function.
-
-    A pytree of arrays passes as it is, so that only its shapes are compiled in.
-    """
+def as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """If it is a pytree, such as a `Partial`, its NumPy arrays become JAX's when it is called."""
     if not callable(function):
         raise TypeError(f"Expected a function, but got {type(function).__name__}.")
-    if all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(function)):
+    if not any(isinstance(x, np.ndarray) for x in jax.tree.leaves(function)):
         return function
-    return jax.tree_util.Partial(function)
+    return lambda *args: jax.tree.map(
+        lambda x: jnp.asarray(x) if isinstance(x, np.ndarray) else x, function
+    )(*args)
 
 
 def is_list_of_numbers(x: Any) -> bool:

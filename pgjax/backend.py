@@ -1,9 +1,14 @@
 """What depends on the hardware."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
+
+_aim = jax.make_user_context(None)
 
 
 def on_cpu() -> bool:
@@ -11,7 +16,20 @@ def on_cpu() -> bool:
 
     An accelerator is fastest with few kernels, however large, and no decisions on the host.
     """
-    return jax.default_backend() == "cpu"
+    return _platform() == "cpu"
+
+
+def _platform() -> str:
+    device = _aim.value or jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device)
+
+
+def aimed_at(mesh: Mesh | None, arrays: Any) -> AbstractContextManager[Any]:
+    """Within it, `on_cpu` speaks of a mesh's devices, or else of those that arrays were put on."""
+    concrete = (x for x in jax.tree.leaves(arrays) if not isinstance(x, jax.core.Tracer))
+    placed = (next(iter(x.devices())) for x in concrete if getattr(x, "committed", False))
+    device = next(placed, None) if mesh is None else mesh.devices.flat[0]
+    return _aim(device.platform) if device and device.platform != _platform() else nullcontext()
 
 
 def unroll() -> int:

@@ -19,6 +19,19 @@ def refusing_derivative(tree: PyTree, kind: type[Exception], message: str) -> Py
     return identity(tree)
 
 
+def depends_on_params(tree: PyTree) -> bool:
+    """Under `jax.jvp`, whether `tree` depends on what is being differentiated."""
+
+    class Found(Exception):
+        pass
+
+    try:
+        refusing_derivative(tree, Found, "")
+    except Found:
+        return True
+    return False
+
+
 def uneven(like: jax.Array) -> jax.Array:
     """Weights between 1 and 3, under which changes of opposite sign do not cancel."""
     return 2 + jnp.sin(jnp.arange(like.size, dtype=like.dtype)).reshape(like.shape)

@@ -1,26 +1,41 @@
-"""How compiled code fails: its result is NaN, and a replay under `checkify` tells why."""
+"""How compiled code fails: its result is NaN, and a replay that reports to the host tells why."""
 
+import functools
+import itertools
+import threading
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import checkify
+import numpy as np
 
 from pgjax.arguments import PyTree, named_leaves
 
-# A check, even an inert one, takes its program off JAX's fast dispatch, so only replays hold any.
+# A callback takes its program off JAX's fast dispatch, so only replays hold any.
 _replaying = jax.make_user_context(False)
-
-
-def is_replaying() -> bool:
-    return bool(_replaying.value)
+_numbers, _one_replay = itertools.count(), threading.RLock()
+_broken: list[tuple[int, str]] = []  # Each requirement's number and message.
 
 
 def require(holds: jax.Array, message: str, **values: jax.Array) -> jax.Array:
     """Returns `holds`, and leaves `message`, formatted with `values`, for a replay to find."""
-    if is_replaying():
-        checkify.debug_check(holds, message, **values)
-    return holds
+    if not _replaying.value:
+        return holds
+    # Unlike checkify, a callback works beside a batched loop, which many samplers have.
+    report, like = (
+        functools.partial(_report, next(_numbers), message),
+        jax.ShapeDtypeStruct((), bool),
+    )
+    values = jax.lax.stop_gradient(values)
+    return jax.pure_callback(report, like, holds, values, vmap_method="broadcast_all")
+
+
+def _report(number: int, message: str, holds: jax.Array, values: PyTree) -> np.ndarray:
+    found = np.asarray(holds)
+    if not found.all():
+        first = {name: np.asarray(x).flat[found.argmin()] for name, x in values.items()}
+        _broken.append((number, message.format(**first)))
+    return found
 
 
 def nan_unless(ok: jax.Array, tree: PyTree) -> PyTree:
@@ -34,10 +49,10 @@ def spoiled_unless(ok: jax.Array, tree: PyTree) -> PyTree:
 
 def replay(function: Callable[..., PyTree], *args: PyTree) -> tuple[str | None, PyTree]:
     """Returns the message of the first requirement that does not hold, and the result."""
-    with _replaying(True):
-        error, result = jax.jit(checkify.checkify(function))(*args)
-    message = error.get()
-    return message and message.removesuffix(" (`check` failed)"), result
+    with _one_replay, _replaying(True):
+        _broken.clear()
+        result = jax.block_until_ready(jax.jit(lambda *args: function(*args))(*args))
+        return min(_broken)[1] if _broken else None, result
 
 
 def _checked_leaves(value: PyTree, grad: PyTree) -> dict[str, jax.Array]:
@@ -55,10 +70,7 @@ def is_finite(value: PyTree, grad: PyTree) -> jax.Array:
 
 def cause_of_failure(draw: Callable[..., tuple[PyTree, PyTree]], *args: PyTree) -> str | None:
     """Makes `draw(*args)` again, and says what is wrong with it, if anything."""
-    try:
-        message, result = replay(draw, *args)
-    except ValueError:  # checkify refuses some programs, such as a vmap of a while_loop.
-        message, result = None, draw(*args)
+    message, result = replay(draw, *args)
     if message:
         return message
     for name, leaf in _checked_leaves(*result).items():

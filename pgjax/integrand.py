@@ -8,58 +8,89 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter, jaxprs
+from pgjax._core import jaxprs
+from pgjax._core.tracing import Traced, trace_by_params
 from pgjax.arguments import PyTree, widened
 from pgjax.backend import room
-from pgjax.distributions import Normal, all_probs
+from pgjax.distributions import Normal, adapter, all_probs
+from pgjax.distributions.variables import Opaque, Variable, variables
 from pgjax.failure import require
 
 Function = Callable[..., Any]
 
 
+def read_distribution(
+    distribution: Function, params: PyTree, args: tuple[Any, ...], **options: Any
+) -> Traced:
+    """Traces it as a function `(params, *args) -> Variable`, with the options of `variables`."""
+
+    def checked(params: PyTree, *args: Any) -> Any:
+        if not adapter.is_distribution(q := distribution(params, *args)):
+            raise TypeError(
+                "distribution(params) must return one distribution, such as pgjax.Normal or any of "
+                f"distrax or NumPyro, not {type(q).__name__}. distrax.Joint combines several."
+            )
+        return q
+
+    def variable(params: PyTree, *args: Any) -> Variable:
+        return variables(lambda params: checked(params, *args), params, **options)
+
+    return trace_by_params("The distribution", variable, params, *args)
+
+
+def read_function(
+    name: str, f: Function, params: PyTree, x: PyTree, args: tuple[Any, ...], batch: tuple[int, ...]
+) -> Traced:
+    """Traces a function of one sample like `x`, whose leading independent axes are `batch`."""
+
+    def checked(params: PyTree, x: PyTree, *args: Any) -> jax.Array:
+        try:
+            result = f(params, x, *args)
+        except TypeError as error:
+            error.add_note(f"{name} is called as {name}(params, x, *args), for one sample.")
+            raise
+        if not jax.tree_util.all_leaves([result]):
+            raise TypeError(f"{name} must return one array, not {type(result).__name__}.")
+        if (result := widened(result)).shape != batch[: result.ndim] or not result.size:
+            choices = " or ".join(str(batch[:rank]) for rank in range(len(batch) + 1))
+            raise ValueError(
+                f"{name} returned shape {result.shape} for one sample, but must return "
+                f"{choices}: a scalar, or one value for each index of the distribution's leading "
+                "independent axes."
+            )
+        return result
+
+    return trace_by_params(name, checked, params, x, *args)
+
+
 class Integrand:
-    """A function and a distribution, at given params and args.
+    """A function and a variable, at given params and args.
 
     Attributes:
-        q: The distribution.
-        native: The same as one of pgjax's own, if it is.
-        example: The shape and dtype of a sample.
+        native: What `q` draws, if that is one of pgjax's public distributions.
         rows: The shape of the function's value: () or some leading axes of `q`.
         size: The largest array that one sample leads to.
     """
 
     def __init__(
-        self, f: Function, q: Any, params: PyTree, args: tuple[Any, ...], name: str = "f"
+        self, f: Traced, q: Variable, params: PyTree, args: tuple[Any, ...], name: str = "f"
     ) -> None:
-        if not (hasattr(q, "sample") and hasattr(q, "log_prob")):
-            raise TypeError(
-                "distribution(params) must return one distribution, such as pgjax.Normal or any of "
-                f"distrax or NumPyro, not {type(q).__name__}. distrax.Joint combines several."
-            )
-        self.q, self.params, self.args, self.name = q, params, args, name
-        self.native = adapter.native(q)
-        self.example = jax.eval_shape(lambda: adapter.sample(q, jax.random.key(0)))
-        try:
-            program, result = jax.make_jaxpr(lambda x: f(params, x, *args), return_shape=True)(
-                self.example
-            )
-        except TypeError as error:
-            error.add_note(
-                f"{name} is traced as {name}(params, x, *args), for one sample. Code that is not "
-                "JAX goes inside jax.pure_callback."
-            )
-            raise
-        self._f, self.rows = f, self._checked_shape(result)
-        sizes = [math.prod(x.shape) for x in jax.tree.leaves(self.example)]
-        self.size = max(jaxprs.largest(jaxprs.after_inputs(program.jaxpr)), *sizes)
-        self._callbacks = jaxprs.callbacks(program.jaxpr)
+        self.f, self.q, self.params, self.args, self.name = f, q, params, args, name
+        self.native, self.rows = None if isinstance(q.base, Opaque) else q.base, f.shapes.shape
+        self._callbacks = jaxprs.callbacks(f.program.jaxpr)
+
+    @functools.cached_property
+    def size(self) -> int:
+        program = jax.make_jaxpr(self.__call__)(example := self.q.value.shapes)
+        sizes = [x.size for x in jax.tree.leaves(example)]
+        return max(jaxprs.largest(jaxprs.after_inputs(program.jaxpr)), *sizes)
 
     def __call__(self, x: PyTree) -> jax.Array:
         """The function's value at one sample, with one entry for each row."""
         return self.at(self.params, x)
 
     def at(self, params: PyTree, x: PyTree) -> jax.Array:
-        return widened(self._f(params, x, *self.args)).reshape(self.num_rows)
+        return self.f(params, x, *self.args).reshape(self.num_rows)
 
     @property
     def num_rows(self) -> int:
@@ -100,7 +131,7 @@ class Integrand:
         """Requires parameters that define a distribution, where they can be read."""
         if self.native is None:
             return jnp.array(True)
-        if isinstance(own := self.native.distribution, Normal):
+        if isinstance(own := self.native, Normal):
             scale = own.parameters()[1]
             return require(
                 (scale > 0).all(),
@@ -118,7 +149,7 @@ class Integrand:
         if self.num_rows == 1 or self._callbacks:  # A simulator may have noise of its own.
             return jnp.array(True)
         keys = jax.random.split(key, 3)
-        pair = jax.vmap(lambda key: adapter.sample(self.q, key))(keys[:2])
+        pair = jax.vmap(self.q.sample)(keys[:2])
         kept = jax.random.bernoulli(keys[2], shape=self.rows)
 
         def mixed(x: jax.Array) -> jax.Array:
@@ -134,18 +165,3 @@ class Integrand:
             "to its own row would bias the gradient. Return the sum over the rows.",
             row=crossed.argmax(),
         )
-
-    def _checked_shape(self, result: PyTree) -> tuple[int, ...]:
-        if not isinstance(result, jax.ShapeDtypeStruct):
-            raise TypeError(f"{self.name} must return one array, not {type(result).__name__}.")
-        if not result.shape:
-            return ()
-        batch = adapter.batch_shape(self.q, self.example)
-        if result.shape != batch[: result.ndim] or not result.size:
-            choices = " or ".join(str(batch[:rank]) for rank in range(len(batch) + 1))
-            raise ValueError(
-                f"{self.name} returned shape {result.shape} for one sample, but must return "
-                f"{choices}: a scalar, or one value for each index of the distribution's leading "
-                "independent axes."
-            )
-        return result.shape

@@ -1,21 +1,26 @@
 """Policies, and their evaluation in all the states of an MDP at once."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 
-from pgjax.adapter import num_categories
-from pgjax.arguments import PyTree, widened
+from pgjax._core.compiling import Signature
+from pgjax._core.indexing import reads_outside
+from pgjax._core.tracing import Traced, trace_by_params
+from pgjax.arguments import PyTree, as_function, widened
 from pgjax.derivatives import any_moves, uneven
 from pgjax.distributions import Categorical, Distribution, given_probs
+from pgjax.distributions.adapter import num_categories
 from pgjax.envs.mdp import MDP
 from pgjax.envs.memo import device_copy
 from pgjax.failure import nan_unless, require
 from pgjax.rows import row_sums
+
+STATE = jax.ShapeDtypeStruct((), np.int32)
 
 Policy: TypeAlias = Callable[[PyTree, jax.Array], Distribution]
 """`policy(params, observation) -> distribution`, for one observation."""
@@ -50,13 +55,27 @@ def situations_of(mdp: MDP) -> Situations:
     return Situations(*jax.device_put((states.astype(np.int32), feasible)))
 
 
-def tabulate(
-    policy: Policy, params: PyTree, situations: Situations, num_actions: int
-) -> PolicyTable:
-    """Evaluates the policy in each state, and renormalises it over the feasible actions."""
-    states, feasible = situations
+def read_policy(policy: Policy, params: PyTree, mdp: MDP) -> Traced:
+    """Traces it as a function `(params, state) -> PolicyTable`, for one row of the table."""
+    if policy is not softmax_policy:
+        return _read_policy(as_function(policy), params, mdp.num_actions)
+    traced = _read_softmax_policy(Signature.of(params), mdp.num_actions)
+    # Known from the shape alone, so unlike `require_in_range` this can raise under jit.
+    if (rows := len(params)) < mdp.num_states:
+        raise ValueError(
+            f"params has {rows} rows: too few rows for the MDP's {mdp.num_states} states."
+        )
+    return traced
 
-    def row(state: jax.Array) -> PolicyTable:
+
+@functools.lru_cache(maxsize=16)
+def _read_softmax_policy(params: Signature, num_actions: int) -> Traced:
+    """It reads nothing that could change, so once is enough."""
+    return _read_policy(softmax_policy, params.shapes(), num_actions)
+
+
+def _read_policy(policy: Policy, params: PyTree, num_actions: int) -> Traced:
+    def row(params: PyTree, state: jax.Array) -> PolicyTable:
         distribution = policy(params, state)
         check_actions(distribution, num_actions, "MDP")
         if isinstance(distribution, Categorical):
@@ -71,13 +90,13 @@ def tabulate(
         return PolicyTable(log_probs, given_probs(distribution))
 
     with jax.default_matmul_precision("highest"):  # Accelerators default to fewer digits.
-        table = jax.vmap(row)(states)
-    # Known from the shape alone, so unlike `require_in_range` this can raise under jit.
-    if getattr(policy, "func", None) is softmax_policy and len(params) < len(states):
-        raise ValueError(
-            f"params has {len(params)} rows: too few rows for the MDP's {len(states)} states."
-        )
-    return table if feasible is None else _restricted(table, feasible)
+        return trace_by_params("The policy", row, params, STATE)
+
+
+def tabulate(policy: Traced, params: PyTree, situations: Situations) -> PolicyTable:
+    """Evaluates the policy in each state, and renormalises it over the feasible actions."""
+    table = jax.vmap(policy, (None, 0))(params, situations.states)
+    return table if situations.feasible is None else _restricted(table, situations.feasible)
 
 
 def _restricted(table: PolicyTable, feasible: jax.Array) -> PolicyTable:
@@ -94,7 +113,7 @@ def _sums_to_one(totals: jax.Array) -> jax.Array:
 
 
 def require_valid(
-    policy: Policy, params: PyTree, situations: Situations, table: PolicyTable
+    policy: Traced, params: PyTree, situations: Situations, table: PolicyTable
 ) -> jax.Array:
     """Requires that `table` holds distributions, for which the policy had all the rows it read."""
     states = situations.states
@@ -104,8 +123,8 @@ def require_valid(
     return in_range & require(
         valid.all(),
         "The policy's probabilities in state {state} sum to {total:.4g}, not 1. Look for NaN or "
-        "+inf in params, a negative probability, or a state whose every action is masked or "
-        "infeasible.",
+        "+inf in params, a negative probability, a state whose every action is masked or "
+        "infeasible, or a table with too few rows.",
         state=states[valid.argmin()],
         total=totals[valid.argmin()],
     )
@@ -113,20 +132,9 @@ def require_valid(
 
 def require_in_range(name: str, read: Callable[[jax.Array], PyTree], num_states: int) -> jax.Array:
     """Requires that `read(state)` stays inside its arrays, since JAX clamps indices in silence."""
-
-    def run(state: jax.Array) -> None:
-        read(state)
-
     # The barrier keeps XLA from evaluating the check while it compiles, which takes far longer.
     states = jax.lax.optimization_barrier(jnp.arange(num_states, dtype=jnp.int32))
-    try:
-        error, _ = jax.vmap(checkify.checkify(run, checkify.index_checks))(states)
-    except ValueError:  # checkify refuses some programs, such as a vmap of a while_loop.
-        return jnp.array(True)
-    outside = jnp.zeros(num_states, bool)
-    for leaf in jax.tree.leaves(error):
-        if leaf.dtype == bool:
-            outside |= leaf.reshape(num_states, -1).any(-1)
+    outside = jax.vmap(lambda state: reads_outside(lambda: read(state)))(states)
     return require(
         ~outside.any(),
         f"The {name} indexes past the end of an array in state {{state}}: its table has too few "

@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import pgjax
+from pgjax.arguments import as_params
 from pgjax.estimators import sampler
 
 KEY = jax.random.key(0)
@@ -54,7 +55,9 @@ def on_a_tape_of(tiles, estimator, params):
         return run(rollout._replace(layout=rollout.layout._replace(tiles=tiles, fits=False)), job)
 
     with mock.patch.object(sampler, "run_batch", resized):
-        return jax.jit(lambda p: type(estimator).__call__.__wrapped__(estimator, KEY, p))(params)
+        return jax.jit(estimator.reading(params := as_params(params), ()).draw.__call__)(
+            KEY, params
+        )
 
 
 def deterministic(next_states, rewards, **options):

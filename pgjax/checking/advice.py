@@ -47,9 +47,9 @@ _DOUBTS = {
         _LIKELIER,
     ),
     Doubt.UNMET: (
-        "Much of the gradient comes from rare rewards or actions, and the mean is what a right "
-        "estimator gives if it has never seen them.",
-        "Put more episodes in a draw, or check at params that make those more likely.",
+        "Much of the gradient comes from rare rewards or actions, or rare samples, and the mean is "
+        "what a right estimator gives if it has never seen them.",
+        "Put more episodes or samples in a draw, or check at params that make those more likely.",
     ),
     Doubt.MEAN_ZERO: (
         f"The draws are noise around zero, as when a rare reward was never seen. {_LOST}",

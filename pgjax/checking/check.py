@@ -1,6 +1,6 @@
 """Checking an estimator that is written in JAX."""
 
-import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from pgjax.arguments import Estimator, PyTree, as_count, has_critic
+from pgjax.arguments import Estimator, PyTree, as_args, as_count, as_params, has_critic, widened
+from pgjax.backend import aimed_at
 from pgjax.checking.evidence import FEWEST_FOR_SPREAD, Evidence
 from pgjax.checking.inquiry import Inquiry
 from pgjax.checking.report import Report
-from pgjax.draws import Draws, draw, make_draws
+from pgjax.draws import BuiltEstimator, Reading, draw
+from pgjax.engine.devices import as_mesh
 from pgjax.engine.runner import Runner
 from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
@@ -54,14 +56,19 @@ def check(
         mesh: Devices to share the draws among.
     """
     max_draws = as_count("max_draws", max_draws, least=FEWEST_FOR_SPREAD)
-    draws = make_draws(estimator, key, params, args)
-    if has_critic(draws.params):
-        draws = _of_the_policy(draws, gradient_of(exact))
-    layout = Layout("grad", draws.params)
-    inquiry = Inquiry(layout, exact, rtol=rtol, atol=atol, alpha=alpha, up_to_scale=up_to_scale)
-    report = inquiry.in_turns(_Sampler(draws, max_draws, mesh), max_draws)
+    params, args = as_params(params), as_args(args)
+    with aimed_at(as_mesh(mesh), params):
+        if isinstance(estimator, BuiltEstimator):  # A bias is to be measured, and not refused.
+            estimator = Reading(estimator.reading(params, args).draw)
+            params = jax.tree.map(widened, params)
+        if has_critic(params):
+            estimator, params = _of_the_policy(estimator, params, gradient_of(exact))
+        layout = Layout("grad", params)
+        inquiry = Inquiry(layout, exact, rtol=rtol, atol=atol, alpha=alpha, up_to_scale=up_to_scale)
+        runner = Runner(functools.partial(_without_value, estimator), key, params, args, mesh)
+        report = inquiry.in_turns(_Sampler(runner, max_draws), max_draws)
     if report.verdict == "biased" and isinstance(exact, Solution):
-        here, there = flatten(draws.params), flatten(exact.policy.params)
+        here, there = flatten(params), flatten(exact.policy.params)
         if not np.allclose(here, there):
             return report.noting("note", "exact was solved at other params than these.")
     return report
@@ -78,14 +85,13 @@ def assert_unbiased(
     return report
 
 
-def _of_the_policy(draws: Draws, exact: PyTree) -> Draws:
+def _of_the_policy(estimator: Estimator, params: PyTree, exact: PyTree) -> tuple[Estimator, PyTree]:
     """J does not depend on a critic, whose entry in a draw serves only to fit it."""
     if not has_critic(exact):
-        estimator = jax.tree_util.Partial(_policy_part, draws.estimator, draws.params)
-        return draws._replace(estimator=estimator, params=draws.params["policy"])
+        return functools.partial(_policy_part, estimator, params), params["policy"]
     if any(np.any(x) for x in jax.tree.leaves(exact["critic"])):
-        return draws
-    return draws._replace(estimator=jax.tree_util.Partial(_blank_critic, draws.estimator))
+        return estimator, params
+    return functools.partial(_blank_critic, estimator), params
 
 
 def _policy_part(
@@ -101,26 +107,16 @@ def _blank_critic(
     return None, type(grad)({**grad, "critic": jax.tree.map(jnp.zeros_like, grad["critic"])})
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class _WithoutValue:
-    """An estimator whose value is neither computed nor required to be finite."""
-
-    estimator: Estimator
-
-    def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[None, PyTree]:
-        return None, draw(self.estimator, key, params, args)[1]
+def _without_value(
+    estimator: Estimator, key: jax.Array, params: PyTree, *args: Any
+) -> tuple[None, PyTree]:
+    """The value is neither computed nor required to be finite."""
+    return None, draw(estimator, key, params, args)[1]
 
 
 class _Sampler:
-    def __init__(self, draws: Draws, max_draws: int, mesh: Mesh | None) -> None:
-        self._draws = draws._replace(estimator=_WithoutValue(draws.estimator))
-        self._max_draws = max_draws
-        try:
-            self._runner = Runner(self._draws, mesh)
-        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-            error.add_note("check compiles the estimator. If it is not JAX, use check_samples.")
-            raise
+    def __init__(self, runner: Runner, max_draws: int) -> None:
+        self._runner, self._max_draws = runner, max_draws
         if self._runner.traced:
             raise TypeError("check looks at its draws, so it cannot run under jit, vmap or grad.")
         double = all(x.dtype == np.float64 for x in jax.tree.leaves(self._runner.shapes))
@@ -135,7 +131,7 @@ class _Sampler:
 
     def is_random(self) -> bool:
         try:  # vmap refuses to leave a result unbatched if it depends on the draw's number.
-            jax.eval_shape(jax.vmap(self._draws.__call__, out_axes=None), jnp.arange(2))
+            jax.eval_shape(jax.vmap(self._runner.draws.__call__, out_axes=None), jnp.arange(2))
         except (ValueError, NotImplementedError):
             return True
         return False

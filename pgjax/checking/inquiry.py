@@ -18,6 +18,7 @@ from pgjax.checking.question import Question
 from pgjax.checking.report import Report, make_report
 from pgjax.checking.suspects import Suspect, suspects
 from pgjax.checking.unmet import Unmet
+from pgjax.exact.rarity import rarity_of
 from pgjax.exact.reference import gradient_of
 from pgjax.exact.solution import Solution
 from pgjax.vectors import Layout, flatten
@@ -65,8 +66,8 @@ class Inquiry:
         self._question = Question(vector, float(rtol), float(atol), float(alpha), up_to_scale)
         self._require_tolerance()
         if self._solution and self._solution.mdp.average_reward:
-            self._solution = None  # The mistakes and rare outcomes that it serves are of episodes.
-        self._unmet = Unmet(self._question, self._solution) if self._solution else None
+            self._solution = None  # The mistakes that it serves are of episodes.
+        self._unmet = Unmet(self._question, rarity) if (rarity := rarity_of(exact)) else None
 
     def at_once(self, source: Source, count: int) -> Report:
         """Judges all of `count` draws in one look, which has more power than several."""

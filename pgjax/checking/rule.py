@@ -22,7 +22,7 @@ Verdict: TypeAlias = Literal["pass", "biased", "inconclusive"]
 FEWEST = 32
 """The fewest draws that give a verdict."""
 # The draws before "biased", while more can be had and when they cannot. A mean that looks like
-# zero is what a reward that was never met leaves, so without a Solution it waits far longer.
+# zero is what a reward that was never met leaves, so without those outcomes it waits far longer.
 _PATIENCE, _PATIENCE_AT_ZERO = (256, FEWEST), (2**16, 2**12)
 
 
@@ -59,7 +59,7 @@ def judge(
     """Weighs the evidence.
 
     Args:
-        unmet: Knows the problem's rare outcomes, if a Solution was given.
+        unmet: Knows the problem's rare outcomes, if the reference holds them.
         look: How many came before, or None if this is the only one.
         last: Whether no more draws can be had.
         random: False if the draws are known not to depend on their keys.

@@ -1,6 +1,7 @@
 """Whether an apparent bias is only that of outcomes too rare for the draws to have met."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,21 +9,20 @@ from pgjax import printing
 from pgjax.checking.gauge import Gauge
 from pgjax.checking.question import Question
 from pgjax.exact.rarity import Rarity
-from pgjax.exact.solution import Solution
 from pgjax.vectors import flatten
 
-_RATES = 0.25 ** np.arange(1, 64)  # For one episode, which is the least that a draw holds.
+_RATES = 0.25 ** np.arange(1, 64)  # For one episode or sample: the least that a draw holds.
 _SURELY_MET = 20
 
 
 class Unmet:
-    def __init__(self, question: Question, solution: Solution) -> None:
-        self._question, self._solution = question, solution
+    def __init__(self, question: Question, rarity: Callable[[], Rarity]) -> None:
+        self._question, self._make_rarity = question, rarity
         self._means: dict[int, list[np.ndarray]] = {}
 
     @functools.cached_property
     def _rarity(self) -> Rarity:
-        return Rarity(self._solution)
+        return self._make_rarity()
 
     def explains(self, gauge: Gauge) -> bool:
         question, rarity = self._question, self._rarity

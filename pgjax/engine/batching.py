@@ -1,6 +1,5 @@
 """The compiled loop over draws."""
 
-import functools
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax
@@ -30,8 +29,9 @@ class Tally(NamedTuple):
     failure: jax.Array  # The first draw that was not finite, or NO_FAILURE.
 
 
-@functools.partial(jax.jit, static_argnames="width", donate_argnames="tally")
-def accumulate(draws: Draws, tally: Tally, start: jax.Array, stop: jax.Array, width: int) -> Tally:
+def accumulate(
+    draws: Draws, tally: Tally, start: jax.Array, stop: jax.Array, *, width: int
+) -> Tally:
     """Adds draws [start, stop), `width` at a time. One program serves any bounds."""
 
     def unfinished(carry: tuple[jax.Array, Tally]) -> jax.Array:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from pgjax._core.compiling import Jit, run_to_end
 from pgjax.arguments import PyTree
 from pgjax.draws import Draws
 from pgjax.engine.batching import NO_FAILURE, Tally, accumulate
@@ -54,9 +55,9 @@ def _moved(move: Callable[[Any], jax.Array], tree: PyTree) -> PyTree:
     return jax.tree.map(leaf, tree)
 
 
-@functools.partial(jax.jit, static_argnames=("width", "mesh"))
+@Jit
 def accumulate_across(
-    draws: Draws, empty: Tally, start: jax.Array, stop: jax.Array, width: int, mesh: Mesh
+    draws: Draws, empty: Tally, start: jax.Array, stop: jax.Array, *, width: int, mesh: Mesh
 ) -> Tally:
     """Like `accumulate`, from an empty tally. Each device takes a run of whole batches."""
 
@@ -71,7 +72,7 @@ def accumulate_across(
     def on_each(draws: Draws, empty: Tally, start: jax.Array, stop: jax.Array) -> Tally:
         share = width * -((start - stop) // (width * mesh.size))
         first = start + share * jax.lax.axis_index(mesh.axis_names)
-        own = accumulate(draws, empty, first, jnp.minimum(first + share, stop), width)
+        own = accumulate(draws, empty, first, jnp.minimum(first + share, stop), width=width)
         parts = jax.lax.all_gather((own, first < stop), mesh.axis_names)
         return jax.lax.scan(merged, empty, parts)[0]
 
@@ -86,4 +87,5 @@ class MeshProgram(NamedTuple):
 
     def run_slice(self, draws: Draws, empty: Tally, start: int, stop: int) -> tuple[Tally, int]:
         inputs = replicated((draws, empty, np.int32(start), np.int32(stop)), self.mesh)
-        return at_home(accumulate_across(*inputs, self.width, self.mesh)), stop
+        program = accumulate_across.compiled(*inputs, width=self.width, mesh=self.mesh)
+        return at_home(run_to_end(program, *inputs)), stop

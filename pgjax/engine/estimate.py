@@ -9,10 +9,12 @@ import jax
 from jax.sharding import Mesh
 
 from pgjax import printing
-from pgjax.arguments import Estimator, PyTree, any_traced, as_count
-from pgjax.draws import make_draws
+from pgjax.arguments import Estimator, PyTree, any_traced, as_count, has_critic
+from pgjax.backend import aimed_at
+from pgjax.engine.devices import as_mesh
 from pgjax.engine.moments import t_interval
 from pgjax.engine.runner import Runner
+from pgjax.failure import spoiled_unless
 
 
 @jax.tree_util.register_dataclass
@@ -66,7 +68,8 @@ def estimate(
         args: The estimator's trailing arguments.
         draws: How many to make, or with `precision` how many to start with.
         mesh: Devices to share the draws among. They change only the rounding.
-        precision: Go on until ‖grad_stderr‖ ≤ precision · ‖grad‖.
+        precision: Go on until ‖grad_stderr‖ ≤ precision · ‖grad‖. With a critic in params, that
+            must hold for the policy's part too.
         max_draws: Where `precision` gives up, with a warning.
     """
     count = as_count("draws", draws, least=2)  # One draw has no standard error.
@@ -75,7 +78,14 @@ def estimate(
             raise ValueError(f"precision must be a positive number, not {precision!r}.")
         max_draws = as_count("max_draws", max_draws, least=2)
         count = min(count, max_draws)
-    runner = Runner(make_draws(estimator, key, params, args), mesh)
+    with aimed_at(as_mesh(mesh), params):
+        runner = Runner(estimator, key, params, args, mesh)
+        result = _mean(runner, count, precision, max_draws)
+        sound = runner.test(result.draws)
+    return result if sound is None else spoiled_unless(sound, result)
+
+
+def _mean(runner: Runner, count: int, precision: float | None, max_draws: int) -> Estimate:
     if precision is None and runner.takes_one_call(count):
         return _estimate(runner.run_in_one_call(count), count)
     if runner.traced:
@@ -97,17 +107,21 @@ def _estimate(shaped: tuple[PyTree, PyTree], draws: int) -> Estimate:
 
 
 def _draws_to_add(so_far: Estimate, precision: float, max_draws: int) -> int:
-    count, size = so_far.draws, printing.norm(so_far.grad)
+    count, parts = so_far.draws, [(so_far.grad, so_far.grad_stderr)]
+    if has_critic(so_far.grad):  # A critic's gradient may be far larger, and hide its error.
+        parts.append((so_far.grad["policy"], so_far.grad_stderr["policy"]))
+    sizes = [(printing.norm(grad), printing.norm(stderr)) for grad, stderr in parts]
     # Draws that are all zero have no spread, but may only have missed a rare reward.
-    reached = printing.norm(so_far.grad_stderr) / size if size else math.inf
+    reached = max(error / size if size else math.inf for size, error in sizes)
     if reached <= precision:
         return 0
     if count == max_draws:
-        state = f"‖grad_stderr‖ is {reached:.3g} ‖grad‖" if size else "the gradient is exactly zero"
+        state = f"‖grad_stderr‖ is {reached:.3g} ‖grad‖"
+        state = state if reached < math.inf else "the gradient is exactly zero"
         warnings.warn(
             f"precision={precision:g} was not reached: after max_draws={max_draws} {state}.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     # The error falls as 1 / √n. Growth is capped, because an early estimate of it is rough.
     growth = 1.1 * min(reached / precision, 2) ** 2

@@ -1,13 +1,14 @@
 """The law of large numbers: the mean of independent samples, with its standard error."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from pgjax import printing
-from pgjax.arguments import PyTree, any_traced, as_pytree, named_leaves, widened
+from pgjax.arguments import PyTree, any_traced, as_function, named_leaves, widened
 from pgjax.engine.estimate import estimate
 from pgjax.engine.moments import t_interval
 from pgjax.failure import nan_unless, require
@@ -38,20 +39,16 @@ def iid_mean(sample: Callable[[jax.Array], PyTree], key: jax.Array, *, draws: in
 
     A sample that is not finite raises a ValueError. Under `jit` or `vmap` it makes the result NaN.
     """
-    result = estimate(_AsEstimator(as_pytree(sample)), key, 0.0, draws=draws)
+    result = estimate(functools.partial(_as_estimator, as_function(sample)), key, 0.0, draws=draws)
     return Mean(result.value, result.value_stderr, result.draws)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class _AsEstimator:
+def _as_estimator(
+    sample: Callable[[jax.Array], PyTree], key: jax.Array, params: jax.Array
+) -> tuple[PyTree, jax.Array]:
     """Its value is the sample, and its gradient only says whether that is finite."""
-
-    sample: Callable[[jax.Array], PyTree]
-
-    def __call__(self, key: jax.Array, params: jax.Array) -> tuple[PyTree, jax.Array]:
-        value, finite = jax.tree.map(widened, self.sample(key)), jnp.array(True)
-        for name, leaf in named_leaves("sample(key)", value).items():
-            name = name.replace("{", "{{").replace("}", "}}")
-            finite &= require(jnp.isfinite(leaf).all(), f"{name} is not finite.")
-        return value, nan_unless(finite, params)
+    value, finite = jax.tree.map(widened, sample(key)), jnp.array(True)
+    for name, leaf in named_leaves("sample(key)", value).items():
+        name = name.replace("{", "{{").replace("}", "}}")
+        finite &= require(jnp.isfinite(leaf).all(), f"{name} is not finite.")
+    return value, nan_unless(finite, params)

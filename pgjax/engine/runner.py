@@ -4,11 +4,10 @@ Draws are summed on the device in parts, which are short enough for single preci
 in order, so the result does not depend on timing.
 """
 
-import collections
 import functools
 import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,48 +15,67 @@ import numpy as np
 from jax.sharding import Mesh
 
 from pgjax import threads
-from pgjax.arguments import MAX_COUNT, PyTree, any_traced
+from pgjax._core.compiling import Jit, Signature, run_to_end
+from pgjax.arguments import MAX_COUNT, Estimator, PyTree, any_traced, widened
 from pgjax.backend import on_cpu, power_of_two_below
-from pgjax.draws import Draws
+from pgjax.draws import Draws, draw, make_draws
 from pgjax.engine.batching import NO_FAILURE, S, Tally, accumulate
-from pgjax.engine.devices import MeshProgram, accumulate_across, as_mesh, at_home, replicated
+from pgjax.engine.devices import MeshProgram, accumulate_across, at_home, replicated
 from pgjax.engine.moments import Moments
-from pgjax.engine.plan import Plan, Program, make_plan
+from pgjax.engine.plan import Program, make_plan, no_draws
 from pgjax.failure import cause_of_failure, spoiled_unless
 
 _PART_BATCHES, _MESH_BATCHES = 1024, 128
+_MOST_BYTES = 2**30  # For the summaries of all threads together.
 
 
 class Runner:
-    """Runs ranges of an estimator's draws.
+    """Runs ranges of an estimator's draws."""
 
-    Attributes:
-        shapes: Those of a draw, with its dtypes.
-    """
-
-    def __init__(self, draws: Draws, mesh: Mesh | None = None) -> None:
-        self._draws, self._plan, self._mesh = draws, make_plan(draws), as_mesh(mesh)
+    def __init__(
+        self, estimator: Estimator, key: Any, params: PyTree, args: Any, mesh: Mesh | None = None
+    ) -> None:
+        self._estimator, self.draws = estimator, make_draws(estimator, key, params, args)
+        self._plan, self._mesh = make_plan(Signature.of(self.draws)), mesh
         self._devices = 1 if mesh is None else mesh.size
-        self.shapes = self._plan.shapes
+
+    @property
+    def shapes(self) -> PyTree:
+        """Those of a draw, with its dtypes."""
+        return self._plan.shapes.shapes()
 
     @functools.cached_property
     def _empty(self) -> Tally:
-        return self._plan.empty()
+        return no_draws(shapes=self._plan.shapes)
 
     @property
     def traced(self) -> bool:
         """Whether this is inside `jit` or `vmap`, where results cannot be looked at."""
-        return self._plan.closes_over_tracers or any_traced((self._draws, self._empty))
+        return any_traced((self.draws, self._empty))
 
     def takes_one_call(self, count: int) -> bool:
         return (self._mesh is None and count <= self._plan.most_in_a_moment) or self.traced
 
+    def test(self, count: int) -> jax.Array | None:
+        """Tests what a mean of so many draws assumes. If traced, it returns whether that holds."""
+        if (test := self.draws.reading.test) is None:
+            return None
+        if self.traced:
+            return ~_faults(self.draws, np.int32(count)).any()
+        inputs = self.draws, np.int32(count)
+        faults = np.asarray(run_to_end(_faults.compiled(*inputs), *inputs))
+        if faults.any():
+            raise ValueError(test.causes[faults.argmax()])
+        return None
+
     def run_in_one_call(self, count: int) -> tuple[PyTree, PyTree]:
         """Returns draws [0, count) as `shaped` would. If traced, a failure makes them NaN."""
-        width = self._width(count)
+        width, mesh, shapes = self._width(count), self._mesh, self._plan.shapes
         parts = math.ceil(count / (width * self._devices * _PART_BATCHES))
-        draws = self._draws if self._mesh is None else replicated(self._draws, self._mesh)
-        result, failure = _in_one_call(self._plan, draws, np.int32(count), width, parts, self._mesh)
+        draws = self.draws if mesh is None else replicated(self.draws, mesh)
+        result, failure = _in_one_call(
+            draws, np.int32(count), shapes=shapes, width=width, parts=parts, mesh=mesh
+        )
         if not isinstance(failure, jax.core.Tracer):
             self._require_success(failure)
         return result
@@ -73,13 +91,11 @@ class Runner:
         empty, width = Tally(nothing, self._empty.failure), self._width(planned)
         program: Program | MeshProgram
         if self._mesh is None:
-            program = self._plan.program(self._draws, empty, width)
-            workers = (
-                threads.cores() if on_cpu() and stop - start > self._plan.most_in_a_moment else 1
-            )
-            size = width * min(math.ceil((stop - start) / (width * workers)), _PART_BATCHES)
+            program = self._plan.program(self.draws, empty, width)
+            workers = self._workers(empty) if stop - start > self._plan.most_in_a_moment else 0
+            size = width * min(math.ceil((stop - start) / (width * (workers or 1))), _PART_BATCHES)
         else:
-            program, workers = MeshProgram(self._mesh, width), 1
+            program, workers = MeshProgram(self._mesh, width), 0
             size = width * self._devices * _MESH_BATCHES
         wanted = stop  # Draws from here on are of no use, after a failure or Ctrl-C.
 
@@ -87,7 +103,7 @@ class Runner:
             nonlocal wanted
             last = min(first + size, stop)
             while first < min(last, wanted):
-                tally, reached = program.run_slice(self._draws, tally, first, last)
+                tally, reached = program.run_slice(self.draws, tally, first, last)
                 report(reached - first)
                 first = reached
                 if np.asarray(tally.failure) != NO_FAILURE:
@@ -100,14 +116,20 @@ class Runner:
 
         try:
             tasks = (functools.partial(run_part, i, _copy(empty)) for i in range(start, stop, size))
-            parts = _in_order(tasks, workers) if workers > 1 else (task() for task in tasks)
+            parts = threads.in_order(tasks, workers) if workers else (task() for task in tasks)
             return functools.reduce(lambda a, b: a.merge(b), map(summary, parts))
         finally:
             wanted = start
 
     def shaped(self, moments: Moments) -> tuple[PyTree, PyTree]:
         """Returns the mean and its standard error, each shaped like a draw."""
-        return _shaped(self._plan, moments)
+        return _shaped(moments, shapes=self._plan.shapes)
+
+    def _workers(self, empty: Tally) -> int:
+        if not on_cpu() or self._plan.calls_out:
+            return 1
+        size = sum(x.nbytes for x in jax.tree.leaves(empty))
+        return min(threads.cores(), max(_MOST_BYTES // size, 1))
 
     def _width(self, count: int) -> int:
         each = math.ceil(count / self._devices)
@@ -117,20 +139,35 @@ class Runner:
 
     def _require_success(self, failure: jax.Array) -> None:
         if np.asarray(failure) != NO_FAILURE:
-            cause = cause_of_failure(Draws.__call__, at_home(self._draws), failure)
+            cause = why_it_fails(self._estimator, self.draws, int(failure))
             raise ValueError(f"Draw {failure} failed. {cause or 'It is not finite.'}")
 
 
-@functools.partial(jax.jit, static_argnames=("width", "parts", "mesh"))
+def why_it_fails(estimator: Estimator, draws: Draws, index: int) -> str | None:
+    """Makes a draw again from the estimator itself, since a reading of it holds no messages."""
+    key, params, args = at_home(draws[1:])
+    return cause_of_failure(
+        lambda *inputs: draw(estimator, *inputs), jax.random.fold_in(key, index), params, args
+    )
+
+
+@Jit
+def _faults(draws: Draws, count: jax.Array) -> jax.Array:
+    reading, key, params, args = draws
+    assert reading.test is not None
+    return reading.test.faults(key, jax.tree.map(widened, params), args, count)
+
+
+@Jit
 def _in_one_call(
-    plan: Plan, draws: Draws, count: jax.Array, width: int, parts: int, mesh: Mesh | None
+    draws: Draws, count: jax.Array, *, shapes: Signature, width: int, parts: int, mesh: Mesh | None
 ) -> tuple[tuple[PyTree, PyTree], jax.Array]:
     size = min(width * _PART_BATCHES * (1 if mesh is None else mesh.size), MAX_COUNT)
-    add = accumulate if mesh is None else functools.partial(accumulate_across, mesh=mesh)
+    add: Any = accumulate if mesh is None else functools.partial(accumulate_across, mesh=mesh)
 
     def part(start: jax.Array, failure: jax.Array) -> Tally:
-        empty = plan.empty()._replace(failure=failure)
-        return add(draws, empty, start, jnp.minimum(start + size, count), width)
+        empty = no_draws(shapes=shapes)._replace(failure=failure)
+        return add(draws, empty, start, jnp.minimum(start + size, count), width=width)
 
     def add_part(total: Tally, start: jax.Array) -> tuple[Tally, None]:
         summary, failure = part(start, total.failure)
@@ -140,31 +177,17 @@ def _in_one_call(
         moments, failure = part(jnp.int32(0), jnp.int32(NO_FAILURE))
     else:
         starts = jnp.arange(parts, dtype=jnp.int32) * size
-        (moments, failure), _ = jax.lax.scan(add_part, plan.empty(), starts)
-    return spoiled_unless(failure == NO_FAILURE, _shaped(plan, moments)), failure
+        (moments, failure), _ = jax.lax.scan(add_part, no_draws(shapes=shapes), starts)
+    return spoiled_unless(failure == NO_FAILURE, _shaped(moments, shapes=shapes)), failure
 
 
-@jax.jit
-def _shaped(plan: Plan, moments: Moments) -> tuple[PyTree, PyTree]:
-    flat = (moments.mean, moments.stderr())
-    return jax.tree.map(lambda x, like: x.reshape(like.shape), flat, (plan.shapes, plan.shapes))
+@Jit
+def _shaped(moments: Moments, *, shapes: Signature) -> tuple[PyTree, PyTree]:
+    flat, like = (moments.mean, moments.stderr()), shapes.shapes()
+    return jax.tree.map(lambda x, like: x.reshape(like.shape), flat, (like, like))
 
 
 @jax.jit
 def _copy(tally: Tally) -> Tally:
     """Each part adds to a tally of its own, in place."""
     return jax.tree.map(jnp.copy, tally)
-
-
-def _in_order(tasks: Iterator[Callable[[], Tally]], ahead: int) -> Iterator[Tally]:
-    """Runs tasks on threads. Unlike the executor's `map`, it holds only a few at a time."""
-    pending: collections.deque[Future[Tally]] = collections.deque()
-    task = next(tasks)
-    for following in tasks:
-        pending.append(threads.pool("draws").submit(task))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-        task = following
-    last = task()  # On this thread, which is already awake.
-    yield from (future.result() for future in pending)
-    yield last

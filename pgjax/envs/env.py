@@ -1,6 +1,7 @@
 """A problem given by two JAX functions, and the contract that they are held to."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import PyTree, as_count, as_pytree, named_leaves, other_structure
+from pgjax.arguments import PyTree, as_count, as_function, named_leaves, other_structure
 from pgjax.envs.mdp import MDP, as_discount
 
 _RETURNS = {
@@ -64,37 +65,24 @@ class Situation(NamedTuple):
     observation: PyTree
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Simulator:
-    """An Env's functions as a pytree, whose results are checked and made arrays."""
+def checked_reset(env: Env, key: jax.Array) -> Situation:
+    return Situation(*_as_arrays("reset", as_function(env.reset)(key)))
 
-    reset_function: Callable[..., Any]
-    step_function: Callable[..., Any]
-    num_actions: int | None = dataclasses.field(metadata={"static": True})
 
-    @classmethod
-    def of(cls, env: Env) -> "Simulator":
-        return cls(as_pytree(env.reset), as_pytree(env.step), env.num_actions)
-
-    @jax.jit
-    def reset(self, key: jax.Array) -> Situation:
-        return Situation(*_as_arrays("reset", self.reset_function(key)))
-
-    @jax.jit
-    def step(
-        self, key: jax.Array, now: Situation, action: PyTree
-    ) -> tuple[Situation, jax.Array, jax.Array]:
-        *after, reward, terminated = _as_arrays("step", self.step_function(key, now.state, action))
-        for name, x in (("reward", reward), ("terminated", terminated)):
-            if not isinstance(x, jax.Array) or x.ndim:
-                raise ValueError(
-                    f"The environment's step must return a scalar {name}, but its shape is "
-                    f"{jax.tree.map(jnp.shape, x)}."
-                )
-        for name, new, old in zip(_RETURNS["reset"], after, now, strict=True):
-            _require_alike(name, new, old)
-        return Situation(*after), reward, terminated
+def checked_step(
+    env: Env, key: jax.Array, state: PyTree, action: PyTree, like: Situation
+) -> tuple[Situation, jax.Array, jax.Array]:
+    """Returns what follows, the reward and whether it terminated. `like` has reset's shapes."""
+    *after, reward, terminated = _as_arrays("step", as_function(env.step)(key, state, action))
+    for name, x in (("reward", reward), ("terminated", terminated)):
+        if not isinstance(x, jax.Array) or x.ndim:
+            raise ValueError(
+                f"The environment's step must return a scalar {name}, but its shape is "
+                f"{jax.tree.map(jnp.shape, x)}."
+            )
+    for name, new, old in zip(_RETURNS["reset"], after, like, strict=True):
+        _require_alike(name, new, old)
+    return Situation(*after), reward, terminated
 
 
 def _as_arrays(name: str, result: Any) -> tuple[PyTree, ...]:
@@ -137,7 +125,7 @@ def bounded(env: Env, low: Any, high: Any, *, squash: bool = True) -> Env:
     for least, most in zip(jax.tree.leaves(low), jax.tree.leaves(high), strict=True):
         if not (least < most).all() or (squash and not np.isfinite(most - least).all()):
             raise ValueError(f"low must be below high, and finite to squash: {least}, {most}.")
-    step = jax.tree_util.Partial(_squashed if squash else _clipped, as_pytree(env.step), low, high)
+    step = functools.partial(_squashed if squash else _clipped, as_function(env.step), low, high)
     return Env(env.reset, step, discount=env.discount, horizon=env.horizon)
 
 

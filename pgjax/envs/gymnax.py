@@ -32,19 +32,18 @@ def from_gymnax(env: Any, env_params: PyTree = None, *, discount: float = 1.0) -
         count = getattr(env.action_space(env_params), "n", None)
     held = _Gymnax(jax.tree.map(jnp.asarray, env_params), env)
     return Env(
-        jax.tree_util.Partial(_Gymnax.reset, held),
-        jax.tree_util.Partial(_Gymnax.step, held),
+        held.reset,
+        held.step,
         discount=discount,
         horizon=limit if known else None,
         num_actions=count if isinstance(count, int) else None,
     )
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Gymnax:
     params: PyTree
-    env: Any = dataclasses.field(metadata={"static": True})
+    env: Any
 
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         observation, state = self.env.reset(key, self.params)

@@ -87,8 +87,7 @@ def lqr(
     )
     if horizon is None and np.all(discount == 1):
         raise ValueError("An LQR never terminates. Give it a horizon or a discount below 1.")
-    reset, step = (jax.tree_util.Partial(f, system) for f in (System.reset, System.step))
-    return LQR(reset, step, discount=discount, horizon=horizon, system=system)
+    return LQR(system.reset, system.step, discount=discount, horizon=horizon, system=system)
 
 
 def _matrix(name: str, given: Any, *shape: int) -> np.ndarray:

@@ -13,12 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import PyTree, any_traced, as_pytree, has_critic
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, any_traced, as_function, has_critic
+from pgjax.draws import BuiltEstimator, Reading
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
 from pgjax.estimators.credit import Weighting
-from pgjax.estimators.sampler import Critic, Sampler
-from pgjax.estimators.samplers import make_sampler
+from pgjax.estimators.sampler import Critic, Sampler, read_critic
+from pgjax.estimators.samplers import episodic
 from pgjax.estimators.scores import undifferentiable
 from pgjax.failure import nan_unless, require
 from pgjax.policies import Policy
@@ -34,7 +36,7 @@ def actor_critic(
     episodes: int = 1024,
     gae_lambda: Any = 1.0,
     max_steps: int | None = None,
-) -> "ActorCritic":
+) -> BuiltEstimator:
     """Makes an estimator for `params = {"policy": ..., "critic": ...}`, from whole episodes.
 
     `grad["policy"]` estimates ∇J. It is unbiased at λ = 1, and otherwise only as far as the critic
@@ -48,30 +50,34 @@ def actor_critic(
         gae_lambda: λ, in [0, 1]. A new value compiles nothing.
         max_steps: As in `reinforce`.
     """
-    decay = jnp.asarray(gae_lambda, float)
-    if decay.ndim or not (any_traced(gae_lambda) or 0 <= np.asarray(gae_lambda) <= 1):
+    traced = any_traced(gae_lambda)
+    if np.ndim(gae_lambda) or not (traced or 0 <= np.asarray(gae_lambda) <= 1):
         raise ValueError(f"{_RANGE}, not {gae_lambda!r}.")
-    return ActorCritic(make_sampler(env, policy, episodes, max_steps), as_pytree(critic), decay)
+    problem, critic = episodic(env, policy, episodes, max_steps), as_function(critic)
+
+    def read(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        if not has_critic(params):
+            raise ValueError('actor_critic needs params = {"policy": ..., "critic": ...}.')
+        sampler = problem.sampler(params["policy"])
+        value = read_critic("critic", critic, params["critic"], sampler.observation, learns=True)
+        decay = gae_lambda if traced else np.float64(gae_lambda)
+        return Reading(ActorCritic(sampler, value, decay), sampler.test("policy"))
+
+    shown = "traced" if traced else f"{float(gae_lambda):.6}"
+    text = f"ActorCritic(episodes={problem.episodes}, gae_lambda={shown})"
+    return BuiltEstimator(text, read, problem.episodes)
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class ActorCritic:
-    """The estimator that `actor_critic` makes."""
-
     sampler: Sampler
-    critic: Callable[[PyTree, PyTree], Any]
-    gae_lambda: jax.Array
+    critic: Traced
+    gae_lambda: Any
 
-    def __repr__(self) -> str:
-        return f"ActorCritic(episodes={self.sampler.episodes}, gae_lambda={self.gae_lambda:.6})"
-
-    @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
-        if not has_critic(params):
-            raise ValueError('actor_critic needs params = {"policy": ..., "critic": ...}.')
         critic = Critic("critic", self.critic, undifferentiable(params["critic"]))
-        weighting = Weighting("reward to go", gae_lambda=self.gae_lambda)
+        weighting = Weighting("reward to go", gae_lambda=jnp.asarray(self.gae_lambda, float))
         found = self.sampler.gradients(key, params["policy"], weighting, critic)
         valid = found.valid & require(jnp.abs(self.gae_lambda - 0.5) <= 0.5, f"{_RANGE}.")
         grad = type(params)({"policy": found.policy, "critic": found.critic})

@@ -7,13 +7,13 @@ expected return is unchanged, and the noise of the random stop is only FLOOR in 
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import MAX_COUNT, as_count
+from pgjax.arguments import MAX_COUNT
 from pgjax.estimators import bits
 
 FLOOR = 1e-4
@@ -56,12 +56,12 @@ def make_clock(
     endless = discount == 1 and horizon is None
     if max_steps is None:
         max_steps = DEFAULT_MAX_STEPS if endless else MAX_COUNT
-    fields = (
+    fields: tuple[Any, ...] = (
         # The log is taken in float64, where 1 − γ keeps its digits. It is finite, so that γ⁰ = 1.
         np.float64(math.log(discount) if discount else -1e3),
         np.float64(math.log(FLOOR)) if random_stops else None,
         np.int32(np.iinfo(np.int32).max if horizon is None else horizon),
-        np.int32(as_count("max_steps", max_steps)),
+        np.int32(max_steps),
         np.bool_(endless),
     )
-    return Clock(*jax.device_put(fields))
+    return Clock(*fields)

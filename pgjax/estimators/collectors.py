@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from pgjax import hashing, jaxprs
-from pgjax.arguments import PyTree, widened
+from pgjax import hashing
+from pgjax._core import jaxprs
+from pgjax.arguments import PyTree
 from pgjax.backend import power_of_two_below, room
 from pgjax.estimators.env_walker import NOT_TAKEN, POLICY_FAULT, Step, with_policy_fault
 from pgjax.estimators.matmuls import with_fast_products
@@ -107,9 +108,7 @@ class Gradient(_Packing):
         self._chunk = min(max(power_of_two_below(room() // widest), 128), room() // 16)
 
     def zero(self) -> Collected:
-        return Collected(
-            jax.tree.map(lambda p: widened(jnp.zeros_like(p)), self._params), jnp.int8(0)
-        )
+        return Collected(jax.tree.map(lambda p: jnp.zeros_like(p), self._params), jnp.int8(0))
 
     def merge(self, sums: Collected, more: Collected) -> Collected:
         total = jax.tree.map(lambda x, y: x + y.astype(x.dtype), sums.result, more.result)

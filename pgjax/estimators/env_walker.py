@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import optax
 
 from pgjax import hashing
-from pgjax.arguments import PyTree
-from pgjax.envs.env import Simulator, Situation
-from pgjax.estimators.acting import Actor
-from pgjax.estimators.one_step.support import require_fixed_support
+from pgjax.arguments import PyTree, any_key
+from pgjax.distributions.support import require_fixed_zeros
+from pgjax.envs.env import Situation
+from pgjax.estimators.simulation import Simulation
 from pgjax.failure import require
-from pgjax.policies import Policy
+from pgjax.sums import RunningSum
 
 NOT_TAKEN, TAKEN = 0, 1
 FAULTS = (
@@ -67,54 +67,35 @@ class EnvWalker:
 
     def __init__(
         self,
-        simulator: Simulator,
+        simulation: Simulation,
         horizon: jax.Array,
-        policy: Policy,
         params: PyTree,
         baseline: Callable[[PyTree], jax.Array] | None,
     ) -> None:
-        self.simulator, self.params, self._horizon = simulator, params, horizon
-        self._baseline = baseline and jax.jit(baseline)
-        self._like = jax.eval_shape(simulator.reset, jax.random.key(0))
-        self.actor = Actor(policy, params, self._like.observation, simulator.num_actions)
-        self._settle_dtypes()
-        self.position = jax.eval_shape(self._reset, jax.random.key(0))
+        self.simulation, self.actor, self.params = simulation, simulation.actor, params
+        self._horizon, self._baseline = horizon, baseline
+        self.position = jax.eval_shape(self._reset, any_key())
         self.blank_step = jax.eval_shape(
             lambda x: self.advance(x, self._any_noise())[1], self.position
         )
 
-    def _settle_dtypes(self) -> None:
-        """A state may begin as integers, and become floating only after some steps."""
-
-        def step(now: Situation) -> Situation:
-            key, noise = self._any_noise()
-            action = self.actor.choose(self.params, now.observation, noise)[1]
-            after = self.simulator.step(key, now, action)[0]
-            return jax.tree.map(lambda x, y: x.astype(_wider(x, y)), now, after)
-
-        while (wider := jax.eval_shape(step, self._like)) != self._like:
-            self._like = wider
-
     def _any_noise(self) -> tuple[jax.Array, list[jax.Array]]:
         return self._noise(jnp.zeros(2, jnp.uint32), jnp.int32(0), ())
 
-    def require_fixed_support(self) -> jax.Array:
+    def require_fixed_zeros(self) -> jax.Array:
         """Tests the policy at one observation where episodes start."""
-        observation = self._reset(jax.random.key(0)).situation.observation
-        remedies = "Use a Normal, with pgjax.envs.bounded.", "Use logits."
-
-        def holds(i: int) -> jax.Array:
-            return require_fixed_support(
-                lambda p: self.actor.bases(p, observation)[i], self.params, remedies
-            )
-
-        return jnp.array([holds(i) for i in range(len(self.blank_step.choice))]).all()
+        observation = self.simulation.reset(any_key()).observation
+        return require_fixed_zeros(
+            lambda params: [z for x in self.actor.variables(params, observation) for z in x.zeros],
+            self.params,
+            "Use logits.",
+        )
 
     def reset(self, seed: jax.Array, stream: jax.Array, count: int) -> Position:
         return jax.vmap(self._reset)(hashing.random_keys(seed, stream, (count,)))
 
     def _reset(self, key: jax.Array) -> Position:
-        situation = self._cast(self.simulator.reset(key))
+        situation = self.simulation.reset(key)
         return Position(situation, self._horizon, self._baseline_at(situation))
 
     def idle_unless(self, busy: jax.Array, positions: Position) -> Position:
@@ -137,8 +118,8 @@ class EnvWalker:
         """Takes one episode's step. The last two results are its action and next observation."""
         observation = now.situation.observation
         choice, action = self.actor.choose(self.params, observation, noise[1])
-        after, reward, terminated = self.simulator.step(noise[0], now.situation, action)
-        after, reward = self._cast(after), reward.astype(float)
+        after, reward, terminated = self.simulation.step(noise[0], now.situation, action)
+        reward = reward.astype(float)
 
         faults = [
             _holds_nan(observation),
@@ -167,8 +148,8 @@ class EnvWalker:
     def taken(self, steps: Step) -> jax.Array:
         return steps.status != NOT_TAKEN
 
-    def rewards(self, steps: Step) -> jax.Array:
-        return steps.reward
+    def earnings(self, steps: Step, weights: jax.Array) -> RunningSum:
+        return RunningSum(weights * steps.reward, None)
 
     def baseline(self, steps: Step) -> jax.Array:
         assert steps.baselines is not None
@@ -180,16 +161,6 @@ class EnvWalker:
 
     def _baseline_at(self, situation: Situation) -> jax.Array | None:
         return self._baseline(situation.observation).astype(float) if self._baseline else None
-
-    def _cast(self, situation: Situation) -> Situation:
-        return jax.tree.map(lambda x, like: x.astype(_wider(x, like)), situation, self._like)
-
-
-def _wider(x: jax.Array, y: jax.Array) -> jnp.dtype:
-    if x.dtype == y.dtype:  # Keys have no promotion.
-        return x.dtype
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(x, y)
 
 
 def _holds_nan(tree: PyTree) -> jax.Array:

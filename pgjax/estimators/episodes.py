@@ -8,16 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pgjax.arguments import MAX_COUNT, PyTree, any_traced, as_count, as_key, as_params, as_pytree
-from pgjax.envs.env import Env, Simulator, require_problem
+from pgjax._core.compiling import Jit
+from pgjax._core.tracing import Traced
+from pgjax.arguments import (
+    MAX_COUNT,
+    PyTree,
+    any_traced,
+    as_count,
+    as_function,
+    as_key,
+    as_params,
+    widened,
+)
+from pgjax.envs.env import Env, require_problem
 from pgjax.envs.mdp import MDP
 from pgjax.envs.memo import device_copy
 from pgjax.estimators.env_walker import EnvWalker, Position, require_sound, with_policy_fault
-from pgjax.estimators.tables import Tables, device_tables
+from pgjax.estimators.simulation import Simulation, read_simulation
+from pgjax.estimators.tables import Tables, lay_out
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless, replay, spoiled_unless
 from pgjax.hashing import seed_of
-from pgjax.policies import Policy, Situations, require_valid, situations_of, tabulate
+from pgjax.policies import Policy, Situations, read_policy, require_valid, situations_of, tabulate
 from pgjax.rows import take
 
 
@@ -49,6 +61,7 @@ class Episodes(NamedTuple):
 class _Problem(NamedTuple):
     tables: Tables
     situations: Situations
+    policy: Traced
 
 
 def sample_episodes(
@@ -65,31 +78,33 @@ def sample_episodes(
     sample = functools.partial(
         _sample, shape=shape, horizon=min(env.horizon or MAX_COUNT, shape[1] + 1)
     )
-    problem = Simulator.of(env) if isinstance(env, Env) else _on_device(env)
-    inputs = (problem, env.discount, as_pytree(policy), as_key(key), as_params(params))
+    policy, params = as_function(policy), as_params(params)
+    if isinstance(env, Env):
+        problem: Any = read_simulation(env, policy, params, densities=True)
+    else:
+        problem = _Problem(_tables(env), situations_of(env), read_policy(policy, params, env))
+    inputs = (problem, env.discount, as_key(key), jax.tree.map(widened, params))
     sampled, valid = sample(*inputs)
     if not any_traced((sampled, valid)) and not valid:
         raise ValueError(replay(sample, *inputs)[0])
     return sampled
 
 
-@device_copy
-def _on_device(mdp: MDP) -> _Problem:
-    return _Problem(device_tables(mdp, arrivals=True), situations_of(mdp))
+_tables = device_copy(functools.partial(lay_out, arrivals=True))
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "horizon"))
+@Jit
 def _sample(
-    problem: _Problem | Simulator,
+    problem: _Problem | Simulation,
     discount: jax.Array,
-    policy: Policy,
     key: jax.Array,
     params: PyTree,
+    *,
     shape: tuple[int, int],
     horizon: int,
 ) -> tuple[Episodes, jax.Array]:
-    walk: Any = _in_env if isinstance(problem, Simulator) else _in_mdp
-    steps, valid = walk(problem, policy, seed_of(key), params, shape, horizon)
+    walk: Any = _in_env if isinstance(problem, Simulation) else _in_mdp
+    steps, valid = walk(problem, seed_of(key), params, shape, horizon)
     mask, goes_on = steps.mask, steps.goes_on
     return Episodes(
         observations=steps.observations,
@@ -120,14 +135,13 @@ _where = jax.vmap(jax.vmap(optax.tree.where))
 
 
 def _in_env(
-    simulator: Simulator,
-    policy: Policy,
+    simulation: Simulation,
     seed: jax.Array,
     params: PyTree,
     shape: tuple[int, int],
     horizon: int,
 ) -> tuple[_Steps, jax.Array]:
-    walker = EnvWalker(simulator, jnp.int32(horizon), policy, jax.lax.stop_gradient(params), None)
+    walker = EnvWalker(simulation, jnp.int32(horizon), jax.lax.stop_gradient(params), None)
 
     def advance(now: Position, noise: PyTree) -> tuple[Position, PyTree]:
         after, step, action, seen = walker.advance(now, noise)
@@ -145,7 +159,7 @@ def _in_env(
     mask, decisions = walker.taken(steps), (steps.observation, steps.choice, actions)
     firsts = jax.tree.map(lambda x: jnp.broadcast_to(x[:, :1], x.shape), decisions)
     observations, choices, actions = _where(mask, decisions, firsts)
-    log_probs = jax.vmap(jax.vmap(functools.partial(walker.actor.log_density, params)))(
+    log_probs = jax.vmap(jax.vmap(functools.partial(walker.actor.log_prob, params)))(
         observations, choices
     )
     status = with_policy_fault(steps.status.max(), ~jnp.isfinite(log_probs).all())
@@ -156,14 +170,13 @@ def _in_env(
 
 def _in_mdp(
     problem: _Problem,
-    policy: Policy,
     seed: jax.Array,
     params: PyTree,
     shape: tuple[int, int],
     horizon: int,
 ) -> tuple[_Steps, jax.Array]:
-    tables, situations = problem
-    table = tabulate(policy, params, situations, tables.num_actions)
+    tables, situations, policy = problem
+    table = tabulate(policy, params, situations)
     fixed_params, fixed_table = jax.lax.stop_gradient((params, table))
     valid = require_valid(policy, fixed_params, situations, fixed_table)
     walker = make_walker(tables, jnp.exp(fixed_table.log_probs), None)

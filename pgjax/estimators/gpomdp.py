@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.arguments import PyTree, as_count, as_key, as_pytree
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, as_count, as_function
 from pgjax.backend import unroll
+from pgjax.draws import BuiltEstimator, Reading
 from pgjax.envs.mdp import MDP, require_mdp
 from pgjax.estimators.leave_one_out import others_mean
 from pgjax.estimators.scores import scored_policy
@@ -20,7 +22,7 @@ from pgjax.estimators.tables import Tables, device_tables
 from pgjax.estimators.walker import TableWalker, make_walker
 from pgjax.failure import nan_unless
 from pgjax.hashing import seed_of
-from pgjax.policies import Policy, Situations, situations_of
+from pgjax.policies import Policy, Situations, read_policy, situations_of
 
 MAX_BLOCK = 2**26
 """The most steps × chains that are held at once."""
@@ -37,7 +39,7 @@ def gpomdp(
     steps: int,
     chains: int = 64,
     warmup: int | None = None,
-) -> "Gpomdp":
+) -> BuiltEstimator:
     """Makes an estimator `(key, params) -> (gain, gradient)` for average reward. It is biased.
 
     Its mean tends to the gradient as β tends to 1, and its variance grows as 1 / (1 − β). The bias
@@ -67,8 +69,17 @@ def gpomdp(
             f"is {MAX_BLOCK:,} in all. Use fewer chains, and more draws, or a smaller beta."
         )
     ahead = float(beta) ** np.arange(block, 0, -1.0)
-    arrays = (situations_of(mdp), ahead, np.int32(steps), np.int32(-(-warmup // block)))
-    return Gpomdp(chains, device_tables(mdp), as_pytree(policy), *jax.device_put(arrays))
+    lengths, policy = (np.int32(steps), np.int32(-(-warmup // block))), as_function(policy)
+
+    def read(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        problem = device_tables(mdp), read_policy(policy, params, mdp), situations_of(mdp)
+        return Reading(Gpomdp(chains, *problem, ahead, *lengths))
+
+    text = (
+        f"gpomdp(beta={float(beta):.6}, steps={steps}, chains={chains}), "
+        "which is biased: its mean nears the gradient only as beta nears 1"
+    )
+    return BuiltEstimator(text, read)
 
 
 class _Block(NamedTuple):
@@ -88,31 +99,20 @@ class _Progress(NamedTuple):
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Gpomdp:
-    """The estimator that `gpomdp` makes."""
-
     chains: int = dataclasses.field(metadata={"static": True})
     tables: Tables
-    policy: Policy
+    policy: Traced
     situations: Situations
-    ahead: jax.Array  # βᵏ, from each step of a block to the first of the next.
-    steps: jax.Array
-    warmup_blocks: jax.Array
+    ahead: Any  # βᵏ, from each step of a block to the first of the next.
+    steps: Any
+    warmup_blocks: Any
 
-    def __repr__(self) -> str:
-        return (
-            f"gpomdp(beta={self.ahead[-1]:.6}, steps={self.steps}, chains={self.chains}), "
-            "which is biased: its mean nears the gradient only as beta nears 1"
-        )
-
-    @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
-        probs, gradient, valid = scored_policy(
-            self.policy, params, self.situations, self.tables.num_actions
-        )
+        probs, gradient, valid = scored_policy(self.policy, params, self.situations)
         walker = make_walker(self.tables, probs, None)
-        sums, total = self._run(walker, seed_of(as_key(key)))
+        sums, total = self._run(walker, seed_of(key))
         count = self.steps.astype(sums.dtype) * self.chains
         return nan_unless(valid, (total / count, gradient(walker.by_state(sums) / count)))
 
@@ -124,9 +124,10 @@ class Gpomdp:
             noise = walker.noise(seed, index + 1, length, lanes)
             positions, steps = walker.walk(now.positions, noise)
             steps = steps[:, : self.chains]
-            rewards = walker.rewards(steps)
+            earned = walker.earnings(steps, jnp.ones(()))
+            rewards = earned.high
             gains = now.gains + (rewards.mean(0) - now.gains) / (index + 1).astype(rewards.dtype)
-            block = _Block(steps, self._returns(rewards - others_mean(gains)[None]), rewards)
+            block = _Block(steps, self._returns(earned.above(others_mean(gains)[None])), rewards)
 
             time = (index - 1 - self.warmup_blocks) * length + jnp.arange(length, dtype=jnp.int32)
             scored = ((time >= 0) & (time < self.steps))[:, None]

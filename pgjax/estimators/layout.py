@@ -23,7 +23,8 @@ class Layout(NamedTuple):
     groups: int
     fits: bool  # Whether the horizon ensures that the tape holds all of a group's steps.
     lockstep: bool  # Whether the tape is one tile, which suits an accelerator.
-    by_rows: bool  # Whether each row goes straight to the tape and the sums, which suits a table.
+    # Whether each row goes straight to the tape and to plain sums, which is fastest for a table.
+    by_rows: bool
 
 
 def rough_horizon(horizon: int | None) -> int | None:
@@ -35,7 +36,7 @@ def rough_horizon(horizon: int | None) -> int | None:
     return TAPE_STEPS if on_cpu() else _rounded_up(horizon, _TILE_STEPS)
 
 
-def table_layout(episodes: int, horizon: int | None) -> Layout:
+def table_layout(episodes: int, horizon: int | None, needs_digits: bool = False) -> Layout:
     """For an MDP, given its `rough_horizon`."""
     cpu = on_cpu()
     group = even_share(episodes, 4096 if cpu else 2**16)
@@ -43,9 +44,8 @@ def table_layout(episodes: int, horizon: int | None) -> Layout:
     longest = horizon or TAPE_STEPS
     steps = min(longest, _TILE_STEPS) if cpu else longest
     tiles = math.ceil(group / lanes) * (longest // steps)
-    return Layout(
-        group, lanes, steps, tiles, math.ceil(episodes / group), bool(horizon), not cpu, cpu
-    )
+    groups, by_rows = math.ceil(episodes / group), cpu and not needs_digits
+    return Layout(group, lanes, steps, tiles, groups, bool(horizon), not cpu, by_rows)
 
 
 def env_layout(episodes: int, horizon: int | None, position: PyTree, step: PyTree) -> Layout:

@@ -10,21 +10,12 @@ import numpy as np
 import optax
 from jax.scipy.sparse.linalg import cg
 
-from pgjax.arguments import (
-    Estimator,
-    PyTree,
-    any_traced,
-    as_count,
-    as_key,
-    as_params,
-    as_pytree,
-    has_critic,
-)
-from pgjax.draws import draw
+from pgjax.arguments import Estimator, PyTree, any_traced, as_count, as_function, has_critic
+from pgjax.draws import BuiltEstimator, Reading, read
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
 from pgjax.estimators.sampler import Sampler, Visits
-from pgjax.estimators.samplers import make_sampler
+from pgjax.estimators.samplers import episodic
 from pgjax.failure import nan_unless, require
 from pgjax.policies import Policy
 
@@ -39,7 +30,7 @@ def natural(
     damping: Any = 1e-2,
     episodes: int | None = None,
     samples: int = 2048,
-) -> "Natural":
+) -> BuiltEstimator:
     """Makes an estimator of `Solution.natural_gradient(damping)` from one of ∇J.
 
     F comes from episodes of its own. Its inverse is biased, by less as they and `samples` grow. If
@@ -55,34 +46,38 @@ def natural(
     """
     if np.ndim(damping) or not (any_traced(damping) or 0 < damping < math.inf):
         raise ValueError(f"damping must be a number above 0, not {damping!r}.")
-    sampler = getattr(estimator, "sampler", None)
-    if env is not None and policy is not None:
-        sampler = make_sampler(env, policy, sampler.episodes if sampler else 256, None)
-    elif env is not None or policy is not None or sampler is None:
+    own = estimator.episodes if isinstance(estimator, BuiltEstimator) else None
+    count = as_count("episodes", (own or 256) if episodes is None else episodes)
+    problem = None if env is None or policy is None else episodic(env, policy, count, None)
+    if problem is None and (env is not None or policy is not None or own is None):
         raise TypeError("Pass env and policy, unless reinforce or actor_critic made the estimator.")
-    if episodes is not None:
-        sampler = dataclasses.replace(sampler, episodes=as_count("episodes", episodes))
-    damping = jnp.asarray(damping, float)
-    return Natural(as_pytree(estimator), sampler, damping, as_count("samples", samples))
+    estimator, samples = as_function(estimator), as_count("samples", samples)
+    traced = any_traced(damping)
+
+    def read_both(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        inner = read(estimator, params, args)
+        if problem is None:
+            sampler = dataclasses.replace(inner.draw.sampler, episodes=count)  # type: ignore[attr-defined]
+        else:
+            sampler = problem.sampler(params["policy"] if has_critic(params) else params)
+        added = damping if traced else np.float64(damping)
+        return Reading(Natural(inner.draw, sampler, added, samples), inner.test)
+
+    shown = "traced" if traced else f"{float(damping):.6}"
+    return BuiltEstimator(f"Natural({estimator!r}, damping={shown})", read_both, own)
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Natural:
-    """The estimator that `natural` makes."""
-
     estimator: Estimator
     sampler: Sampler
-    damping: jax.Array
+    damping: Any
     samples: int = dataclasses.field(metadata={"static": True})
 
-    def __repr__(self) -> str:
-        return f"Natural({self.estimator!r}, damping={self.damping:.6})"
-
-    @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[PyTree, PyTree]:
-        params, keys = as_params(params), jax.random.split(as_key(key))
-        value, grad = draw(self.estimator, keys[0], params, args)
+        keys = jax.random.split(key)
+        value, grad = self.estimator(keys[0], params, *args)
         if not has_critic(params):
             return value, self._solve(keys[1], params, grad)
         step = self._solve(keys[1], params["policy"], grad["policy"])
@@ -91,7 +86,9 @@ class Natural:
     def _solve(self, key: jax.Array, params: PyTree, grad: PyTree) -> PyTree:
         visits = self.sampler.visits(key, params, self.samples)
         with jax.default_matmul_precision("highest"):
-            step, solved = _conjugate_gradients(visits, params, grad, self.damping)
+            step, solved = _conjugate_gradients(
+                visits, params, grad, jnp.asarray(self.damping, float)
+            )
         return nan_unless(visits.valid & solved, step)
 
 

@@ -91,46 +91,46 @@ def run_batch(rollout: Rollout, job: Job) -> Totals:
         add_group,
         (jnp.int32(0), RunningSum(nothing.returns, nothing.returns), nothing),
     )
-    return totals._replace(returns=returns.high + returns.low)
+    return totals._replace(returns=returns.value)
 
 
 def _run_group(rollout: Rollout, job: Job) -> Totals:
     (weighting, collector, _), decay = job, job.weighting.gae_lambda
 
-    def collect(tape: Tape, ahead: jax.Array, returns: jax.Array, stretch: jax.Array) -> PyTree:
+    def collect(tape: Tape, ahead: RunningSum, returns: RunningSum, stretch: jax.Array) -> PyTree:
         opened = credit(rollout, weighting, collector, tape, ahead, returns)
         return collector.close(opened, tape, hashing.derived_seed(rollout.seed, ~stretch))
 
     queue, tape = rollout.begin()
+    nothing = tape.returns
     if rollout.layout.fits:  # A replay would never run, so it is not compiled.
         queue, tape = rollout.record(queue, tape)
-        sums = collect(tape, jnp.zeros_like(tape.returns), tape.returns, jnp.int32(0))
-        return Totals(tape.returns.sum(), sums, queue.cursor.too_long > 0, jnp.int32(NO_TRAP))
-
-    nothing = RunningSum(tape.returns, tape.returns)
+        sums = collect(tape, nothing, tape.returns, jnp.int32(0))
+        return Totals(tape.returns.value.sum(), sums, queue.cursor.too_long > 0, jnp.int32(NO_TRAP))
 
     # All passes are turns of one loop, so that the rollout is compiled only once.
     def turn(last: _Passes) -> _Passes:
-        blank = last.tape._replace(length=jnp.int32(0), returns=nothing.high)
+        blank = last.tape._replace(length=jnp.int32(0), returns=nothing)
         queue, tape = rollout.record(last.now.queue, blank)
-        now = _Progress(queue, last.now.earned.plus(tape.returns), last.now.stretches + 1)
+        now = _Progress(queue, last.now.earned.plus(*tape.returns), last.now.stretches + 1)
         trap = _watch_for_trap(rollout, job.search, now, wanted=~last.replaying)
         count = now.stretches - last.origin.stretches
         ends = ~last.replaying & (queue.cursor.size == 0)
         earned, scouted = optax.tree.where(ends, (now.earned, count), (last.earned, last.scouted))
 
         if decay is None or last.notes is None:
-            notes, ahead, replays = None, earned.minus(now.earned), scouted - 1
+            ahead = nothing.plus(*earned.plus(-now.earned.high, -now.earned.low))
+            notes, replays = None, scouted - 1
         else:
             line = passed_back(rollout, decay, _only_if(~last.replaying & (count > 1), tape))
             notes = _noted(last.notes, jnp.where(last.replaying, 0, count - 1), line)
-            ahead, replays = _ahead(notes, count, scouted), jnp.minimum(scouted - 1, _NOTES)
+            ahead = nothing.plus(_ahead(notes, count, scouted))
+            replays = jnp.minimum(scouted - 1, _NOTES)
 
         # The first pass ends with the last stretch on the tape, so that one needs no replay.
         whole = replays == scouted - 1
-        returns = earned.minus(nothing)
         sums = collect(
-            _only_if(last.replaying | (ends & whole), tape), ahead, returns, now.stretches
+            _only_if(last.replaying | (ends & whole), tape), ahead, earned, now.stretches
         )
         sums = collector.merge(last.totals.sums, sums)
         replayed = jnp.where(ends, replays == 0, last.replaying & (count == replays))
@@ -142,14 +142,15 @@ def _run_group(rollout: Rollout, job: Job) -> Totals:
             earned,
             scouted,
             notes,
-            Totals(returns.sum(), sums, queue.cursor.too_long > 0, trap),
+            Totals(earned.value.sum(), sums, queue.cursor.too_long > 0, trap),
             replayed & whole,
         )
 
     zero, no = jnp.int32(0), jnp.array(False)
-    start = _Progress(queue, nothing, zero)
-    notes = None if decay is None else jnp.zeros((_NOTES + 1, 2, len(tape.returns)))
-    first = _Passes(start, start, tape, no, nothing, zero, notes, _no_totals(job), no)
+    careful = RunningSum(nothing.high, nothing.high)  # There may be millions of stretches.
+    start = _Progress(queue, careful, zero)
+    notes = None if decay is None else jnp.zeros((_NOTES + 1, 2, len(nothing.high)))
+    first = _Passes(start, start, tape, no, careful, zero, notes, _no_totals(job), no)
     return jax.lax.while_loop(lambda last: ~last.finished & ~last.totals.failed, turn, first).totals
 
 

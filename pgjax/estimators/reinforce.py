@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 import jax
 
-from pgjax.arguments import PyTree, as_pytree
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree
+from pgjax.draws import BuiltEstimator, Reading
 from pgjax.envs.env import Env
 from pgjax.envs.mdp import MDP
 from pgjax.estimators.credit import Weighting
-from pgjax.estimators.sampler import Critic, Sampler
-from pgjax.estimators.samplers import make_sampler
+from pgjax.estimators.sampler import Critic, Sampler, read_critic
+from pgjax.estimators.samplers import episodic
 from pgjax.failure import nan_unless
 from pgjax.policies import Policy
 
@@ -27,7 +29,7 @@ def reinforce(
     baseline: Literal["leave-one-out"] | Baseline | None = "leave-one-out",
     reward_to_go: bool = True,
     max_steps: int | None = None,
-) -> "Reinforce":
+) -> BuiltEstimator:
     """Makes an unbiased estimator `(key, params, *args) -> (J, ∇J)` from whole episodes.
 
     Args:
@@ -45,30 +47,27 @@ def reinforce(
         raise ValueError(
             f"baseline must be 'leave-one-out', None or a function of the state, not {baseline!r}."
         )
-    return Reinforce(
-        make_sampler(env, policy, episodes, max_steps),
-        as_pytree(baseline) if callable(baseline) else None,
-        Weighting(
-            "reward to go" if reward_to_go else "whole return",
-            "user" if callable(baseline) else baseline,
-        ),
-    )
+    problem = episodic(env, policy, episodes, max_steps)
+    target: Any = "reward to go" if reward_to_go else "whole return"
+    weighting = Weighting(target, "user" if callable(baseline) else baseline)
+
+    def read(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        sampler, traced = problem.sampler(params), None
+        if callable(baseline):
+            traced = read_critic("baseline", baseline, sampler.observation, *args, learns=False)
+        return Reading(Reinforce(sampler, traced, weighting), sampler.test())
+
+    text = f"Reinforce(episodes={problem.episodes}, {target}, baseline={weighting.baseline!r})"
+    return BuiltEstimator(text, read, problem.episodes)
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Reinforce:
-    """The estimator that `reinforce` makes."""
-
     sampler: Sampler
-    baseline: Baseline | None
+    baseline: Traced | None
     weighting: Weighting = dataclasses.field(metadata={"static": True})
 
-    def __repr__(self) -> str:
-        target, baseline, _ = self.weighting
-        return f"Reinforce(episodes={self.sampler.episodes}, {target}, baseline={baseline!r})"
-
-    @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
         critic = None
         if (baseline := self.baseline) is not None:

@@ -16,6 +16,7 @@ from pgjax import hashing
 from pgjax.arguments import PyTree
 from pgjax.estimators.clock import Clock
 from pgjax.estimators.layout import Layout, even_share
+from pgjax.sums import RunningSum, on_a_grid
 
 
 class Cursor(NamedTuple):
@@ -52,12 +53,12 @@ class Tape(NamedTuple):
     ids: jax.Array  # [tiles, lanes]: each lane's episode. An idle lane has an id past the last.
     times: jax.Array  # [tiles]
     length: jax.Array
-    returns: jax.Array  # [episodes]: the Σ γᵗ r_t that each episode earned on this stretch.
+    returns: RunningSum  # [episodes]: the Σ γᵗ r_t that each episode earned on this stretch.
 
 
 class _Lanes(NamedTuple):
     positions: PyTree
-    earned: jax.Array
+    earned: RunningSum
     steps: PyTree  # The tape's.
 
 
@@ -86,8 +87,12 @@ class Rollout(NamedTuple):
             ids=jnp.zeros((tiles, lanes), jnp.int32),
             times=jnp.zeros(tiles, jnp.int32),
             length=zero,
-            returns=jnp.zeros(episodes, self.clock.log_discount.dtype),
+            returns=self.zeros(episodes),
         )
+
+    def zeros(self, count: int) -> RunningSum:
+        """Returns for so many episodes."""
+        return RunningSum(jnp.zeros(count), None if self.layout.by_rows else jnp.zeros(count))
 
     def record(self, queue: Queue, tape: Tape) -> tuple[Queue, Tape]:
         """Appends tiles to the tape until it is full or the episodes have ended."""
@@ -111,9 +116,7 @@ class Rollout(NamedTuple):
         noise = walker.noise(self.seed, cursor.stream, steps, lanes)
         weights = clock.weights(cursor.time, steps)
 
-        before = _Lanes(
-            walker.idle_unless(busy, positions), jnp.zeros(lanes, weights.dtype), tape.steps
-        )
+        before = _Lanes(walker.idle_unless(busy, positions), self.zeros(lanes), tape.steps)
         after = self._walk(before, noise, weights, first_row)
 
         words = functools.partial(hashing.random_words, self.seed, cursor.stream + 1, lanes)
@@ -135,7 +138,7 @@ class Rollout(NamedTuple):
             put(tape.ids, tape.length, ids),
             put(tape.times, tape.length, cursor.time),
             tape.length + 1,
-            tape.returns.at[ids].add(after.earned, mode="drop"),
+            tape.returns.with_entries(ids, tape.returns.at(ids).plus(*after.earned)),
         )
 
     def _walk(
@@ -145,12 +148,15 @@ class Rollout(NamedTuple):
         walker = self.walker
         if not self.layout.by_rows:
             positions, steps = walker.walk(before.positions, noise)
-            earned = (weights[:, None] * walker.rewards(steps)).sum(0)
+            terms = walker.earnings(steps, weights[:, None])
+            earned = RunningSum(
+                *(x.sum(0) for x in on_a_grid(terms, jnp.abs(terms.high).sum(0)[None]))
+            )
             return _Lanes(positions, earned, put(before.steps, first_row, steps))
 
         def take_step(i: jax.Array, now: _Lanes) -> _Lanes:
             positions, step = walker.step(now.positions, get(noise, i))
-            earned = now.earned + get(weights, i) * walker.rewards(step)
+            earned = now.earned.plus(*walker.earnings(step, get(weights, i)))
             return _Lanes(positions, earned, put(now.steps, first_row + i, step))
 
         return jax.lax.fori_loop(jnp.int32(0), jnp.int32(len(weights)), take_step, before)

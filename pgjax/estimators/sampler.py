@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, as_key, widened
+from pgjax._core.tracing import Traced, trace, trace_by_params
+from pgjax.arguments import PyTree, as_function, widened
 from pgjax.backend import on_cpu
 from pgjax.batching import one_at_a_time
+from pgjax.draws import Test
 from pgjax.estimators import traps
 from pgjax.estimators.clock import Clock
 from pgjax.estimators.credit import Weighting
 from pgjax.estimators.layout import Layout
 from pgjax.estimators.passes import Job, Totals, run_batch
 from pgjax.estimators.rollout import Rollout
-from pgjax.failure import is_replaying, require
+from pgjax.failure import require
 from pgjax.hashing import seed_of
-from pgjax.policies import Policy
 
 STATIC = {"static": True}
 _REMEDY = "Give the problem a horizon or a discount below 1"
@@ -33,14 +34,20 @@ class Critic(NamedTuple):
     """A baseline, `function(params, observation)`. With params of None it does not learn."""
 
     name: str
-    function: Callable[[PyTree, PyTree], Any]
+    function: Callable[[PyTree, PyTree], jax.Array]
     params: PyTree = None
 
-    def at(self, params: PyTree, observation: PyTree) -> jax.Array:
-        value = widened(self.function(params, observation))
+
+def read_critic(name: str, function: Callable[..., Any], *inputs: PyTree, learns: bool) -> Traced:
+    """Traces a function that must give a scalar. If it `learns`, its first input is its params."""
+
+    def scalar(*inputs: PyTree) -> jax.Array:
+        value = widened(as_function(function)(*inputs))
         if value.size != 1:
-            raise ValueError(f"The {self.name} must return a scalar, not shape {value.shape}.")
+            raise ValueError(f"The {name} must return a scalar, not shape {value.shape}.")
         return value.reshape(())
+
+    return (trace_by_params if learns else trace)(f"The {name}", scalar, *inputs)
 
 
 class Gradients(NamedTuple):
@@ -63,8 +70,16 @@ class Visits(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sampler(abc.ABC):
     clock: Clock
-    policy: Policy
     episodes: int = dataclasses.field(metadata=STATIC)
+
+    @property
+    @abc.abstractmethod
+    def observation(self) -> PyTree:
+        """The shapes of what the policy and a critic see."""
+
+    def test(self, key_of_policy: str | None = None) -> Test | None:
+        """The test of what the scores assume, for the policy's part of params."""
+        return None
 
     @abc.abstractmethod
     def gradients(
@@ -79,10 +94,9 @@ class Sampler(abc.ABC):
         self, key: jax.Array, walker: Any, layout: Layout, job: Job, valid: jax.Array
     ) -> tuple[Totals, jax.Array]:
         size = jnp.where(valid, jnp.int32(self.episodes), 0)
-        rollout = Rollout(walker, self.clock, layout, seed_of(as_key(key)), size)
+        rollout = Rollout(walker, self.clock, layout, seed_of(key), size)
         # A batched while_loop copies its tape at every turn, so on a CPU a loop is far faster.
-        # A replay needs the loop too, since checkify refuses a batched while_loop.
-        if on_cpu() or is_replaying():
+        if on_cpu():
             totals = one_at_a_time(lambda: run_batch(rollout, job))
         else:
             totals = run_batch(rollout, job)

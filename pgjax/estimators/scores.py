@@ -9,10 +9,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, as_params
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree
 from pgjax.derivatives import refusing_derivative
 from pgjax.failure import require
-from pgjax.policies import Policy, PolicyTable, Situations, moves_off_zero, require_valid, tabulate
+from pgjax.policies import PolicyTable, Situations, moves_off_zero, require_valid, tabulate
 
 
 class ScoredPolicy(NamedTuple):
@@ -23,18 +24,16 @@ class ScoredPolicy(NamedTuple):
 
 def undifferentiable(params: PyTree) -> PyTree:
     return refusing_derivative(
-        as_params(params),
+        params,
         TypeError,
         "This draw cannot be differentiated, because that would ignore how the sampled steps "
         "depend on params. Its second result already is the gradient.",
     )
 
 
-def scored_policy(
-    policy: Policy, params: PyTree, situations: Situations, num_actions: int
-) -> ScoredPolicy:
+def scored_policy(policy: Traced, params: PyTree, situations: Situations) -> ScoredPolicy:
     params = undifferentiable(params)
-    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations, num_actions), params)
+    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations), params)
     valid = require_valid(policy, params, situations, table) & require(
         ~moves_off_zero(pullback, table, jnp.ones(table.log_probs.shape, bool)),
         "An action has probability 0, which changes with params. It is never sampled, so the "

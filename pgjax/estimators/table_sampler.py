@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from pgjax._core.tracing import Traced
 from pgjax.arguments import PyTree
 from pgjax.estimators import traps
 from pgjax.estimators.collectors import TableSums
@@ -16,7 +17,7 @@ from pgjax.estimators.scores import scored_policy
 from pgjax.estimators.tables import Tables
 from pgjax.estimators.walker import make_walker
 from pgjax.failure import require
-from pgjax.policies import Situations, require_in_range, tabulate
+from pgjax.policies import STATE, Situations, require_in_range, tabulate
 
 
 @jax.tree_util.register_dataclass
@@ -24,26 +25,31 @@ from pgjax.policies import Situations, require_in_range, tabulate
 class TableSampler(Sampler):
     """The policy and the critic run once for each state. The tables are leaves, not constants."""
 
+    policy: Traced
     tables: Tables
     situations: Situations
     rough_horizon: int | None = dataclasses.field(metadata=STATIC)
 
+    @property
+    def observation(self) -> PyTree:
+        return STATE
+
     def gradients(
         self, key: jax.Array, params: PyTree, weighting: Weighting, critic: Critic | None
     ) -> Gradients:
-        probs, gradient, valid = scored_policy(
-            self.policy, params, self.situations, self.tables.num_actions
-        )
+        probs, gradient, valid = scored_policy(self.policy, params, self.situations)
         if critic is None:
             value, weights, valid = self._weights(key, probs, None, weighting, valid)
             return Gradients(value, gradient(weights), None, valid)
 
         states = self.situations.states
         values, pullback = jax.vjp(
-            lambda p: jax.vmap(critic.at, (None, 0))(p, states), critic.params
+            lambda p: jax.vmap(critic.function, (None, 0))(p, states), critic.params
         )
         finite = jnp.isfinite(values)
-        valid &= require_in_range(critic.name, lambda s: critic.at(critic.params, s), len(states))
+        valid &= require_in_range(
+            critic.name, lambda s: critic.function(critic.params, s), len(states)
+        )
         valid &= require(
             finite.all(),
             f"The {critic.name} is not finite in state {{state}}.",
@@ -55,15 +61,12 @@ class TableSampler(Sampler):
         return Gradients(value, gradient(weights), fit, valid)
 
     def visits(self, key: jax.Array, params: PyTree, most: int) -> Visits:
-        situations, count = self.situations, self.tables.num_actions
-        probs, _, valid = scored_policy(self.policy, params, situations, count)
+        probs, _, valid = scored_policy(self.policy, params, self.situations)
         _, weights, valid = self._weights(key, probs, None, Weighting("visits"), valid)
         shares = weights.sum(1, keepdims=True).astype(probs.dtype) * probs
 
         def log_probs(params: PyTree) -> jax.Array:
-            return jnp.where(
-                probs > 0, tabulate(self.policy, params, situations, count).log_probs, 0
-            )
+            return jnp.where(probs > 0, tabulate(self.policy, params, self.situations).log_probs, 0)
 
         return Visits(log_probs, shares / jnp.where(shares.any(), shares.sum(), 1), valid)
 
@@ -78,8 +81,7 @@ class TableSampler(Sampler):
         """The mean return, the mean weight of each state and action, and whether all went well."""
         walker = make_walker(self.tables, probs, baselines)
         job = Job(weighting, TableSums(walker), traps.search_table)
-        totals, valid = self._run(
-            key, walker, table_layout(self.episodes, self.rough_horizon), job, valid
-        )
+        layout = table_layout(self.episodes, self.rough_horizon, self.tables.remainders is not None)
+        totals, valid = self._run(key, walker, layout, job, valid)
         weights = walker.by_state(totals.sums) * (1 / self.episodes)
         return totals.returns / self.episodes, weights, valid

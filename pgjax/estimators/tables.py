@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax.envs.mdp import MDP
+from pgjax.envs.memo import device_copy
 from pgjax.estimators.bits import ONE, bisect, choose
 from pgjax.rows import take
 
@@ -27,6 +28,7 @@ class Tables:
     bounds: jax.Array  # Where each outcome's share of [0, ONE) begins, within its pair.
     probs: jax.Array
     rewards: jax.Array
+    remainders: jax.Array | None  # What their rounding drops, if the problem `needs_digits`.
     next_states: jax.Array
     arrivals: jax.Array | None  # The next state, even where the outcome ends the episode.
     firsts: jax.Array | None
@@ -69,7 +71,7 @@ class Tables:
         return jax.lax.div(self.pair(slots), np.int32(self.num_actions))
 
 
-def device_tables(mdp: MDP, *, arrivals: bool = False) -> Tables:
+def lay_out(mdp: MDP, *, arrivals: bool = False) -> Tables:
     """Lays out an MDP. Cumulative sums are taken here, in more than single precision."""
     sink, outcomes = mdp.num_states, mdp.outcomes
     counts = np.bincount(outcomes.pairs, minlength=(sink + 1) * mdp.num_actions)
@@ -93,10 +95,12 @@ def device_tables(mdp: MDP, *, arrivals: bool = False) -> Tables:
         np.array([sink]),
     ]
     pairs = np.bincount(firsts[1:-1], minlength=size).cumsum(dtype=np.int32) if packed else None
+    rewards, dtype = spread(outcomes.rewards, 0), jnp.result_type(float)
     arrays = {
         "bounds": spread(_bounds(outcomes.probs, leaders), ONE),
         "probs": spread(outcomes.probs, 0),
-        "rewards": spread(outcomes.rewards, 0),
+        "rewards": rewards,
+        "remainders": rewards - rewards.astype(dtype) if needs_digits(mdp, dtype) else None,
         "next_states": np.concatenate(next_states, dtype=np.int32),
         "arrivals": spread(outcomes.next_states.astype(np.int32), 0) if arrivals else None,
         "firsts": firsts if packed else None,
@@ -107,6 +111,24 @@ def device_tables(mdp: MDP, *, arrivals: bool = False) -> Tables:
     return Tables(
         **jax.device_put(arrays), num_states=sink, num_actions=mdp.num_actions, width=width
     )
+
+
+device_tables = device_copy(lay_out)
+
+
+def needs_digits(mdp: MDP, dtype: np.dtype) -> bool:
+    """Whether many rewards lie so close that a plain sum could change their differences by 0.25%.
+
+    Some are close by chance, and then the others make the gradient.
+    """
+    # With neither a horizon nor a discount, longer episodes vary so much that rounding is drowned.
+    forever = mdp.horizon or mdp.num_states
+    steps = min(mdp.horizon or np.inf, 1 / (1 - mdp.discount)) if mdp.discount < 1 else forever
+    values = np.unique(np.append(mdp.outcomes.rewards, 0))
+    apart = max(len(values) // 8, 1)
+    gaps = np.append(values[apart:] - values[:-apart], np.inf)
+    close = np.quantile(gaps, 0.25, method="lower")
+    return bool(close < 200 * np.finfo(dtype).eps * steps * np.abs(values).max())
 
 
 def _bounds(probs: np.ndarray, leaders: np.ndarray | int) -> np.ndarray:

@@ -10,6 +10,7 @@ from pgjax.backend import unroll
 from pgjax.estimators import bits
 from pgjax.estimators.tables import Tables
 from pgjax.rows import take
+from pgjax.sums import RunningSum
 
 
 class TableWalker(NamedTuple):
@@ -62,6 +63,11 @@ class TableWalker(NamedTuple):
     def rewards(self, steps: jax.Array) -> jax.Array:
         """The reward of each step, which is zero for one not taken."""
         return take(self.tables.rewards, steps)
+
+    def earnings(self, steps: jax.Array, weights: jax.Array) -> RunningSum:
+        """Each reward times a weight."""
+        parts = RunningSum(self.tables.rewards, self.tables.remainders)
+        return jax.tree.map(lambda x: weights * take(x, steps), parts)
 
     def baseline(self, steps: jax.Array) -> jax.Array:
         assert self.baselines is not None

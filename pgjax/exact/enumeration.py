@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter
-from pgjax.arguments import PyTree, any_traced, as_args, as_params, as_pytree
-from pgjax.distributions import Normal, all_probs, given_probs
+from pgjax._core.compiling import Jit
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, any_key, any_traced, as_args, as_function, as_params, widened
+from pgjax.distributions import Bernoulli, Categorical, adapter, all_probs, given_probs
 from pgjax.failure import cause_of_failure, is_finite, require, spoiled_unless
-from pgjax.integrand import Function, Integrand
+from pgjax.integrand import Function, Integrand, read_distribution, read_function
 
 MAX_OUTCOMES = 2**24
 
@@ -23,6 +24,27 @@ class Expectation(NamedTuple):
     grad: PyTree
 
 
+class Outcomes(NamedTuple):
+    """The terms of an expectation."""
+
+    f: Traced
+    distribution: Traced
+    params: PyTree
+    args: tuple[Any, ...]
+
+    def at(self, params: PyTree) -> Integrand:
+        return Integrand(self.f, self.distribution(params, *self.args), params, self.args)
+
+
+class Enumerated(Expectation):
+    """One that knows its outcomes, unless it has passed through a transformation of JAX's."""
+
+    outcomes: Outcomes | None = None
+
+    def __repr__(self) -> str:
+        return repr(Expectation(*self))
+
+
 def exact_expectation(
     f: Function, distribution: Function, params: PyTree, *, args: tuple[Any, ...] = ()
 ) -> Expectation:
@@ -31,29 +53,58 @@ def exact_expectation(
     The arguments are those of `score_function`. If `f` has one value for each row, only the
     outcomes of one row are enumerated. It works under `jit`, `vmap` and `jacfwd`.
     """
-    inputs = (as_pytree(f), as_pytree(distribution), as_params(params), as_args(args))
-    result = _value_and_grad(*inputs)
-    if not any_traced(result) and not is_finite(*result):
-        raise ValueError(cause_of_failure(_value_and_grad, *inputs))
-    return Expectation(*result)
+    f, distribution = as_function(f), as_function(distribution)
+    params, args = as_params(params), as_args(args)
+    q = read_distribution(lambda *inputs: _by_category(distribution(*inputs)), params, args)
+    if not isinstance((like := q.shapes).base, Bernoulli | Categorical):
+        raise TypeError(
+            f"The outcomes of {like.name} cannot be enumerated. That takes Bernoulli or "
+            "Categorical variables, or NumPyro's on 0, …, n, such as a Binomial."
+        )
+    traced = read_function("f", f, params, like.value.shapes, args, like.batch)
+    outcomes = Outcomes(traced, q, jax.tree.map(widened, params), args)
+    result = Enumerated(*_value_and_grad(outcomes))
+    if any_traced(result):
+        return Expectation(*result)
+    if not is_finite(*result):
+        raise ValueError(cause_of_failure(_value_and_grad, outcomes))
+    result.outcomes = outcomes
+    return result
 
 
-@jax.jit
-def _value_and_grad(
-    f: Function, distribution: Function, params: PyTree, args: tuple[Any, ...]
-) -> tuple[jax.Array, PyTree]:
-    def at(params: PyTree) -> Integrand:
-        return Integrand(f, distribution(params, *args), params, args)
+def _by_category(q: Any) -> Any:
+    """One of NumPyro's distributions on 0, …, n becomes a Categorical."""
+    if not hasattr(q, "enumerate_support") or adapter.native(q):
+        return q
+    if not (count := adapter.num_categories(base := adapter.layers(q)[0].distribution)):
+        return q
+    log_probs = jax.vmap(base.log_prob, out_axes=-1)(jnp.arange(count))
+    return Categorical(logits=jnp.broadcast_to(log_probs, (*q.shape(), count)))
 
-    value, grad = jax.value_and_grad(lambda params: _sum(at(params)))(params)
-    integrand = at(params)
-    valid = integrand.require_valid() & integrand.require_own_rows(jax.random.key(0))
+
+@Jit
+def _value_and_grad(outcomes: Outcomes) -> tuple[jax.Array, PyTree]:
+    value, grad = jax.value_and_grad(lambda params: _sum(outcomes.at(params)))(outcomes.params)
+    integrand = outcomes.at(outcomes.params)
+    valid = integrand.require_valid() & integrand.require_own_rows(any_key())
     valid &= require(jnp.isfinite(value), "f is not finite at one of the outcomes.")
     return spoiled_unless(valid, (value, grad))
 
 
 def _sum(integrand: Integrand) -> jax.Array:
-    probs, possible, decode = _categories(integrand)  # [rows, variables, categories]
+    probs, values, origin = table(integrand)
+    rows, variables, categories = probs.shape
+    for variable in reversed(range(variables)):  # A tree of short sums keeps the digits.
+        values = (probs[:, variable, :, None] * values.reshape(rows, categories, -1)).sum(1)
+    return (origin + values[:, 0]).sum()
+
+
+def table(integrand: Integrand) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Returns probabilities [rows, variables, categories], f − origin [rows, outcomes], and origin.
+
+    An outcome's number has the category of each variable as a digit, the first the lowest.
+    """
+    probs, possible, decode = _categories(integrand)
     rows, variables, categories = probs.shape
     if math.log2(rows) + variables * math.log2(categories) > math.log2(MAX_OUTCOMES):
         raise ValueError(
@@ -71,29 +122,17 @@ def _sum(integrand: Integrand) -> jax.Array:
     values = integrand.map(value, categories**variables).T
     # Measured from one of them, or a large constant in f would drown the gradient.
     origin = jax.lax.stop_gradient(integrand(decode(likeliest)))
-    values -= origin[:, None]
-    for variable in reversed(range(variables)):  # A tree of short sums keeps the digits.
-        values = (probs[:, variable, :, None] * values.reshape(rows, categories, -1)).sum(1)
-    return (origin + values[:, 0]).sum()
+    return probs, values - origin[:, None], origin
 
 
 def _categories(
     integrand: Integrand,
 ) -> tuple[jax.Array, jax.Array, Callable[[jax.Array], jax.Array]]:
     """Returns the probabilities, which of them count, and the map from categories to a sample."""
-    q, native, base = integrand.q, integrand.native, adapter.unwrapped(integrand.q)
-    if native and not isinstance(native.distribution, Normal):
-        probs, decode = all_probs(native.distribution), native.decode
-        possible = (probs > 0) | (given_probs(native.distribution) is not None)
-    elif hasattr(q, "enumerate_support") and (count := adapter.num_categories(base)):
-        log_probs = jax.vmap(base.log_prob, out_axes=-1)(jnp.arange(count))
-        probs = jnp.broadcast_to(jnp.exp(log_probs), (*q.shape(), count))
-        possible, decode = probs > 0, lambda x: x.astype(int)
-    else:
-        raise TypeError(
-            f"The outcomes of {type(q).__name__} cannot be enumerated. That takes Bernoulli or "
-            "Categorical variables, or NumPyro's on 0, …, n, such as a Binomial."
-        )
+    native = integrand.native
+    assert isinstance(native, Bernoulli | Categorical)
+    probs, decode = all_probs(native), integrand.q.value
+    possible = (probs > 0) | (given_probs(native) is not None)
     return (
         integrand.by_row(probs, trailing=1),
         integrand.by_row(possible, trailing=1),

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.arguments import PyTree, any_traced, as_params, as_pytree, named_leaves
+from pgjax._core.compiling import Jit
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, any_traced, as_params, named_leaves, widened
 from pgjax.envs.mdp import MDP
 from pgjax.failure import replay
 from pgjax.policies import (
@@ -14,6 +16,7 @@ from pgjax.policies import (
     PolicyTable,
     Situations,
     moves_off_zero,
+    read_policy,
     require_valid,
     situations_of,
     tabulate,
@@ -31,13 +34,14 @@ class FixedPolicy:
     """
 
     def __init__(self, mdp: MDP, policy: Policy, params: PyTree) -> None:
-        self.params = as_params(params)
-        self.inputs = inputs = (as_pytree(policy), self.params, situations_of(mdp))
-        log_probs, valid = _evaluate(*inputs, mdp.num_actions)
+        params = as_params(params)
+        self.params = jax.tree.map(widened, params)
+        self.inputs = inputs = (read_policy(policy, params, mdp), self.params, situations_of(mdp))
+        log_probs, valid = _evaluate(*inputs)
         if any_traced(log_probs):
             raise TypeError("solve runs in NumPy, so it cannot be used under jit, vmap or grad.")
         if not valid:
-            raise ValueError(replay(lambda *x: _evaluate(*x, mdp.num_actions), *inputs)[0])
+            raise ValueError(replay(_evaluate, *inputs)[0])
         self.probs, self.dtype = np.exp(np.asarray(log_probs), dtype=np.float64), log_probs.dtype
         self.probs /= np.einsum("sa->s", self.probs)[:, None]
 
@@ -80,9 +84,7 @@ class FixedPolicy:
     def scores(self, direction: np.ndarray) -> np.ndarray:
         """direction · ∇ log π(a | s), as [S, A] for a vector [K]. It is zero where π is."""
         scale = np.abs(direction).max() or 1
-        scores = _push_forward(
-            *self.inputs, self.layout.tree(direction / scale), self.probs.shape[1]
-        )
+        scores = _push_forward(*self.inputs, self.layout.tree(direction / scale))
         return np.where(self.probs > 0, scale * np.asarray(scores, np.float64), 0)
 
     def sum_of_scores(self, weights: np.ndarray) -> np.ndarray:
@@ -97,31 +99,31 @@ class FixedPolicy:
         return scale * flatten(grad)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@Jit
 def _push_forward(
-    policy: Policy, params: PyTree, situations: Situations, direction: PyTree, num_actions: int
+    policy: Traced, params: PyTree, situations: Situations, direction: PyTree
 ) -> jax.Array:
     tangents = jax.tree.map(lambda d, p: d.astype(p.dtype), direction, params)
-    _, table = jax.jvp(lambda p: tabulate(policy, p, situations, num_actions), [params], [tangents])
+    _, table = jax.jvp(lambda p: tabulate(policy, p, situations), [params], [tangents])
     return table.log_probs
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@Jit
 def _evaluate(
-    policy: Policy, params: PyTree, situations: Situations, num_actions: int
+    policy: Traced, params: PyTree, situations: Situations
 ) -> tuple[jax.Array, jax.Array]:
-    table = tabulate(policy, params, situations, num_actions)
+    table = tabulate(policy, params, situations)
     return table.log_probs, require_valid(policy, params, situations, table)
 
 
-@jax.jit
+@Jit
 def _pull_back(
-    policy: Policy,
+    policy: Traced,
     params: PyTree,
     situations: Situations,
     weights: PolicyTable,
     undefined: jax.Array,
 ) -> tuple[PyTree, jax.Array]:
-    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations, undefined.shape[1]), params)
+    table, pullback = jax.vjp(lambda p: tabulate(policy, p, situations), params)
     (grad,) = pullback(weights._replace(probs=None) if table.probs is None else weights)
     return grad, moves_off_zero(pullback, table, undefined)

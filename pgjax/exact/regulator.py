@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pgjax import adapter
-from pgjax.arguments import PyTree, any_traced, as_params, as_pytree
-from pgjax.distributions import Normal
+from pgjax._core.compiling import Jit
+from pgjax._core.tracing import Traced, trace_by_params
+from pgjax.arguments import PyTree, any_traced, as_function, as_params, widened
+from pgjax.distributions import Normal, adapter
 from pgjax.envs.regulator import LQR, System
 from pgjax.exact.enumeration import Expectation
 from pgjax.failure import is_finite, spoiled_unless
@@ -50,15 +51,15 @@ class _Span(NamedTuple):
 
 def regulator_value(env: LQR, policy: Policy, params: PyTree) -> jax.Array:
     """At JAX's precision, and NaN if the policy is not linear or J is not finite."""
-    gains, linear = _gains(env.system, as_pytree(policy), as_params(params))
+    gains, linear = _gains(env.system, *_read(env.system, policy, params))
     value = _value(gains, env.system, env.discount, env.horizon)
     return spoiled_unless(linear & jnp.isfinite(value), value)
 
 
 def solve_regulator(env: LQR, policy: Policy, params: PyTree) -> Expectation:
     """In float64, but for the policy itself."""
-    read = functools.partial(_gains, env.system, as_pytree(policy))
-    gains, pullback, linear = jax.vjp(read, as_params(params), has_aux=True)
+    traced, params = _read(env.system, policy, params)
+    gains, pullback, linear = jax.vjp(lambda p: _gains(env.system, traced, p), params, has_aux=True)
     if any_traced(gains):
         raise TypeError("solve cannot be used under jit, vmap or grad. Use exact_value.")
     if not linear:
@@ -66,7 +67,7 @@ def solve_regulator(env: LQR, policy: Policy, params: PyTree) -> Expectation:
             "An LQR has a closed form only if the policy's mean is affine in the observation, and "
             "its scale is a positive constant."
         )
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.default_device("cpu"):  # An accelerator may lack float64.
         wide = _Gains(*(jnp.asarray(np.asarray(x, float)) for x in gains))
         value, slopes = jax.value_and_grad(_value)(wide, env.system, env.discount, env.horizon)
         if not is_finite(value, slopes):
@@ -75,21 +76,29 @@ def solve_regulator(env: LQR, policy: Policy, params: PyTree) -> Expectation:
     return Expectation(*jax.tree.map(lambda x: np.asarray(x, float)[()], (value, grad)))
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
-def _gains(system: System, policy: Policy, params: PyTree) -> tuple[_Gains, jax.Array]:
-    """Reads the policy at the origin, and says whether it agrees with that near and far."""
-    n, m = system.B.shape
+def _read(system: System, policy: Policy, params: PyTree) -> tuple[Traced, PyTree]:
+    """Traces the policy as a function `(params, x) -> (loc, scale)` of flat vectors."""
+    (n, m), params = system.B.shape, as_params(params)
 
-    def at(x: jax.Array, params: PyTree = params) -> tuple[jax.Array, jax.Array]:
-        own = adapter.native(policy(params, x.reshape(system.start.shape)))
-        if not (own and isinstance(own.distribution, Normal)):
+    def at(params: PyTree, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        normal = adapter.native(as_function(policy)(params, x.reshape(system.start.shape)))
+        if not isinstance(normal, Normal):
             raise TypeError("An LQR has a closed form only if the policy returns a Normal.")
-        loc, scale = own.distribution.parameters()
+        loc, scale = normal.parameters()
         if loc.size != m:
             raise ValueError(f"The action has {loc.size} entries, but B has {m} columns.")
         return loc.ravel(), scale.ravel()
 
+    with jax.default_matmul_precision("highest"):
+        x = jax.ShapeDtypeStruct((n,), jnp.result_type(float))
+        return trace_by_params("The policy", at, params, x), jax.tree.map(widened, params)
+
+
+@Jit
+@jax.default_matmul_precision("highest")
+def _gains(system: System, policy: Traced, params: PyTree) -> tuple[_Gains, jax.Array]:
+    """Reads the policy at the origin, and says whether it agrees with that near and far."""
+    n, at = len(system.A), functools.partial(policy, params)
     origin = jnp.zeros(n, system.A.dtype)
     (offset, scale), slopes = at(origin), jax.jacfwd(at)(origin)[0]
     spread = np.random.default_rng(0).normal(size=(32, n)) * np.geomspace(0.1, 1e4, 32)[:, None]

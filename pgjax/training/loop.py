@@ -1,5 +1,6 @@
 """Many steps of gradient ascent."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from pgjax.arguments import Estimator, PyTree, any_traced, as_count, as_pytree
-from pgjax.draws import make_draws
+from pgjax.arguments import Estimator, PyTree, any_traced, as_count, as_function
+from pgjax.backend import aimed_at
 from pgjax.engine.averaged import Averaged
 from pgjax.engine.devices import as_mesh, replicated
+from pgjax.engine.runner import Runner
 from pgjax.training.run import Run
 from pgjax.training.slices import in_slices
 from pgjax.training.step import require_optimizer
-from pgjax.training.task import Progress, Task, begin, in_one_scan
+from pgjax.training.task import Progress, in_one_scan, make_task
+
+_MOST_TESTED = 1024  # Draws for which the first params are tested. Later ones test their own.
 
 
 def train(
@@ -54,18 +58,19 @@ def train(
     require_optimizer(optimizer)
     steps, count, mesh = as_count("steps", steps, least=0), as_count("draws", draws), as_mesh(mesh)
     first = start_step if any_traced(start_step) else as_count("start_step", start_step, least=0)
-    if count > 1:
-        estimator = Averaged(as_pytree(estimator), count, mesh)
-    given = make_draws(estimator, key, params, args)
-    opt_state = optimizer.init(given.params) if opt_state is None else opt_state
-    task = Task(given._replace(params=None), monitor and as_pytree(monitor), optimizer)
-    start, mesh = (
-        Progress(given.params, opt_state, np.int32(0) + first, np.True_),
-        mesh if count > 1 else None,
-    )
-    if mesh is not None and not any_traced((task, start)):
-        task, start = replicated((task, start), mesh)
-    start, survey = begin(task, start)
-    if survey.closes_over_tracers or any_traced((task, start)):
-        return in_one_scan(task, start, steps)
-    return in_slices(task, start, steps, survey, mesh)
+    monitor, mesh = None if monitor is None else as_function(monitor), mesh if count > 1 else None
+    with aimed_at(mesh, params):
+        runner = Runner(estimator, key, params, args)
+        given = runner.draws._replace(params=None)
+        opt_state = optimizer.init(runner.draws.params) if opt_state is None else opt_state
+        start = Progress(runner.draws.params, opt_state, np.int32(0) + first, np.True_)
+        if mesh is not None and not (runner.traced or any_traced(start)):
+            given, start = replicated((given, start), mesh)
+        task, start = make_task(given, start, optimizer, monitor, count, mesh)
+        test = functools.partial(runner.test, min(steps * count, _MOST_TESTED))
+        if runner.traced or any_traced((task, start)):
+            start = start if (sound := test()) is None else start._replace(ok=sound)
+            return in_one_scan(task, start, steps=steps)
+        return in_slices(
+            task, start, steps, mesh, test, Averaged(functools.partial(estimator), count, None)
+        )

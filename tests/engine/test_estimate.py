@@ -121,6 +121,7 @@ def test_memory_does_not_grow_with_the_draws():
         tracemalloc.stop()
         return used
 
+    peak(2)  # It compiles.
     assert peak(60_000) < 2 * peak(4000)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import pgjax
+from pgjax.estimators.tables import device_tables
 from tests import support
 from tests.support import (
     KEY,
@@ -138,7 +139,7 @@ def test_many_actions_and_one_dense_row():
     mdp = pgjax.envs.from_arrays(transitions, rewards, 0, discount=0.5, terminal=range(9, 40))
     logits = 3.0 * (np.arange(actions) == 3)
     assert_unbiased(mdp, shared_policy, logits, draws=1024)
-    leaves = jax.tree.leaves(pgjax.reinforce(mdp, shared_policy))
+    leaves = jax.tree.leaves(device_tables(mdp))
     assert max(leaf.size for leaf in leaves) < 2 * size * actions
 
 

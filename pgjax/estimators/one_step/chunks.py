@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from pgjax._core.jumps import Change, Dependence, follow
 from pgjax.arguments import PyTree
 from pgjax.derivatives import refusing_derivative
-from pgjax.estimators.one_step.jumps import Change, Dependence, follow
 from pgjax.estimators.one_step.noise import Chunks, Noise
 
 

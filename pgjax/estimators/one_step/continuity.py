@@ -1,92 +1,78 @@
-"""Refusing a function that jumps as params move, since no derivative of it shows the jump.
+"""Whether f jumps as params move, which no derivative of it shows.
 
-Its program often tells. Where it cannot, as with `where`, some draws search a line for a jump.
+Its program often tells: a jump that nothing can cancel is refused, and plain arithmetic is safe.
+Anything else, such as a `where`, is a doubt for the witness to settle.
 """
 
+import dataclasses
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 
-from pgjax import adapter, jaxprs
-from pgjax.arguments import PyTree
-from pgjax.derivatives import uneven
-from pgjax.estimators.one_step.jumps import Change, Dependence, follow
-from pgjax.failure import require
-from pgjax.integrand import Function, Integrand
+from pgjax._core import jaxprs
+from pgjax._core.jumps import Change, Dependence, follow
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, key_shape
+from pgjax.distributions import Normal
+from pgjax.estimators.witness import Observe, Observed, columns
+from pgjax.integrand import Integrand
 
-_PIECES, _ROUNDS = 8, 5
-_SMALLEST, _SHARE_OF_RANGE = 2e-3, 0.01  # A jump must exceed their sum to be refused.
-_SAMPLES_FOR_A_SEARCH = 512  # A search then adds about a tenth to the evaluations.
+_STATIC = {"static": True}
 
 
-def require_continuous(
-    distribution: Function, fixed: Integrand, key: jax.Array, samples: int, *, moving: bool
-) -> jax.Array:
-    """With `moving`, samples move with params, and any jump in x counts."""
-    if adapter.is_discrete(adapter.unwrapped(fixed.q)):
-        return jnp.array(True)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Continuity:
+    """The doubt. With `moving`, samples move with params, and any jump in x counts."""
 
-    def value(params: PyTree, x: PyTree) -> jax.Array:
-        return fixed.at(params, x).sum()
+    f: Traced
+    distribution: Traced
+    moving: bool = dataclasses.field(metadata=_STATIC)
+    cause: str = dataclasses.field(metadata=_STATIC)
 
-    def drawn(params: PyTree, key: jax.Array) -> jax.Array:
-        return value(params, adapter.sample(distribution(params) if moving else fixed.q, key))
+    def observer(self, params: PyTree, args: PyTree, key: jax.Array) -> Observe:
+        def variable(params: PyTree) -> Any:
+            return self.distribution(params, *args)
 
-    jaxpr = jax.make_jaxpr(drawn)(fixed.params, key).jaxpr
-    inputs = [Dependence(change=Change.SMOOTH)] * (len(jaxpr.invars) - 1) + [Dependence(True)]
-    change = follow(jaxpr, inputs)[0].change
-    error = (
-        f"{fixed.name} jumps as x moves, and a pathwise derivative misses that. Use score_function."
+        def observe(moved: PyTree, keys: jax.Array) -> Observed:
+            q = jaxprs.with_stops_held(variable, params, moved) if self.moving else variable(params)
+            z = jax.vmap(q.base.sample)(keys)
+
+            def values(params: PyTree) -> jax.Array:
+                return Integrand(self.f, q, params, args).over(jax.vmap(q.value)(z))
+
+            f = jaxprs.with_stops_held(values, params, moved).reshape(len(keys), -1)
+            return Observed(f.sum(1, keepdims=True), None, columns(z) if self.moving else None)
+
+        return observe
+
+
+def doubts_of_continuity(
+    name: str, f: Traced, distribution: Traced, params: PyTree, args: PyTree, *, moving: bool
+) -> list[Continuity]:
+    """Raises if f surely jumps. `params` and `args` are shapes."""
+    if (like := distribution.shapes).discrete:
+        return []
+
+    def drawn(params: PyTree, key: jax.Array, fixed: PyTree, args: PyTree) -> jax.Array:
+        return f(params, distribution(params if moving else fixed, *args).sample(key), *args)
+
+    jaxpr = jax.make_jaxpr(drawn)(params, key_shape(), params, args).jaxpr
+    inputs = [Dependence(change=Change.SMOOTH)] * len(jax.tree.leaves(params)) + [Dependence(True)]
+    (result,) = follow(jaxpr, inputs + [Dependence()] * (len(jaxpr.invars) - len(inputs)))
+    cause = (
+        f"{name} jumps as x moves, and a pathwise derivative misses that. Use score_function."
         if moving
-        else f"{fixed.name} jumps at a place that moves with params, which its gradient misses."
+        else f"{name} jumps at a place that moves with params, which its gradient misses."
     )
-    if change.surely_jumps:
-        raise ValueError(f"{error} If it is never reached, wrap it in jax.lax.stop_gradient.")
-    # A simulator's noise, and the rounding of half precision, would look like jumps.
-    if not change.may_jump or jaxprs.callbacks(jaxpr) or jaxprs.holds_half_precision(jaxpr):
-        return jnp.array(True)
-
-    def search() -> jax.Array:
-        points = jax.vmap(lambda key: adapter.sample(fixed.q, key))(keys[1:])
-        return _jumps(value, fixed.params, points, moving)
-
-    keys = jax.random.split(key, 1 + _PIECES + 1)
-    searching = jax.random.bernoulli(keys[0], min(samples / _SAMPLES_FOR_A_SEARCH, 1.0))
-    return require(~jax.lax.cond(searching, search, lambda: jnp.array(False)), error)
-
-
-def _between(points: PyTree, t: jax.Array) -> PyTree:
-    """A point on the line between the first two."""
-
-    def of(x: jax.Array) -> jax.Array:
-        real = jnp.issubdtype(x.dtype, jnp.floating)
-        return x[0] + t.astype(x.dtype) * (x[1] - x[0]) if real else x[0]
-
-    return jax.tree.map(of, points)
-
-
-def _jumps(value: Function, params: PyTree, points: PyTree, moving: bool) -> jax.Array:
-    """Closes in on the most unusual step between two samples. Only a jump does not shrink."""
-
-    def along(params: PyTree, t: jax.Array) -> jax.Array:
-        return value(params, _between(points, t))
-
-    def narrow(span: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        grid = jnp.linspace(span[0], span[1], _PIECES + 1)
-        steps = jnp.diff(jax.vmap(along, (None, 0))(params, grid))
-        unusual = jnp.abs(steps - jnp.median(steps))
-        return jax.lax.dynamic_slice_in_dim(grid, unusual.argmax(), 2), unusual
-
-    span, unusual = jax.lax.scan(narrow, jnp.arange(2.0), length=_ROUNDS)
-    size, values = unusual[-1].max(), jax.vmap(value, (None, 0))(params, points)
-    # Rounding makes true jumps too, as large as the last digit of whatever cancels inside f.
-    rounding = 1e-5 * jnp.abs(values).max() + _SMALLEST
-    found = (
-        (size > 0.7 * unusual[-3].max())
-        & (size > 50 * jnp.median(unusual[-1]))
-        & (size > _SHARE_OF_RANGE * jnp.ptp(values) + rounding)
-    )
-    if moving:
-        return found
-    nudged = jax.tree.map(lambda p: p + 0.01 * uneven(p) * (1 + jnp.abs(p)), params)
-    before, after = jax.vmap(along, (None, 0))(nudged, span)
-    return found & (jnp.abs(after - before) < size / 20)  # It has moved away.
+    if result.change.surely_jumps:
+        raise ValueError(f"{cause} If it is never reached, wrap it in jax.lax.stop_gradient.")
+    if moving and not isinstance(like.base, Normal):
+        cause = (
+            f"Either {name} jumps as x moves, or the samples of {like.name} wrap around, jump or "
+            "round to the edge of their range. A pathwise derivative misses that. Use "
+            "score_function."
+        )
+    elif result.continuous:
+        return []
+    return [Continuity(f, distribution, moving, cause)]

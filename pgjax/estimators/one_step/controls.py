@@ -2,16 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter
-from pgjax.arguments import PyTree, as_pytree, widened
-from pgjax.distributions import Bernoulli, Normal
+from pgjax._core.tracing import Traced, trace_by_params
+from pgjax.arguments import PyTree, as_function, widened
+from pgjax.distributions import Bernoulli, Normal, adapter
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.integrand import Function, Integrand
+
+if TYPE_CHECKING:
+    from pgjax.estimators.one_step.estimator import Problem
 
 Deviation: TypeAlias = Callable[[PyTree], jax.Array]
 """h for samples along axis 0, as [samples, rows]."""
@@ -32,8 +35,8 @@ def row_values(name: str, function: Function, integrand: Integrand, *, scalar: b
 class KnownMean:
     """The user's function of a sample, and its mean."""
 
-    function: Function
-    mean: Function
+    function: Traced
+    mean: Traced
 
     def deviation(self, integrand: Integrand, fixed: Integrand) -> Deviation:
         control = self.beside(integrand)
@@ -47,18 +50,22 @@ class KnownMean:
         return control
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
 class Delta:
     """The delta method: f's Taylor expansion to second order, about the mean of x."""
 
+    f: Traced  # Of a real x, even where the samples are whole numbers.
+    moments: Traced
+
     def deviation(self, integrand: Integrand, fixed: Integrand) -> Deviation:
-        mean, variance = _moments(integrand)
+        mean, variance = self.moments(integrand.params, *integrand.args)
+        real = Integrand(self.f, fixed.q, fixed.params, fixed.args)
         centre = jax.lax.stop_gradient(mean)
 
         def along(step: jax.Array) -> tuple[jax.Array, jax.Array]:
             """f's first and second derivatives in one direction, with no Hessian matrix."""
-            return jax.jvp(lambda x: jax.jvp(fixed, (x,), (step,))[1], (centre,), (step,))
+            return jax.jvp(lambda x: jax.jvp(real, (x,), (step,))[1], (centre,), (step,))
 
         def taylor(x: jax.Array) -> jax.Array:
             slope, curvature = along(x.astype(centre.dtype) - centre)
@@ -76,13 +83,27 @@ class Delta:
 Control: TypeAlias = KnownMean | Delta
 
 
-def as_control(control: Any) -> Control | None:
+def control_reader(control: Any) -> Callable[["Problem"], Control | None]:
+    """Checks a builder's argument, and returns what traces it."""
+
+    def delta(problem: "Problem") -> Delta:
+        def moments(*inputs: PyTree) -> tuple[jax.Array, jax.Array]:
+            return _moments(problem.distribution(*inputs))
+
+        traced = trace_by_params("The distribution", moments, problem.params, *problem.args)
+        return Delta(problem.function("f", problem.f, traced.shapes[0]), traced)
+
+    def known_mean(problem: "Problem") -> KnownMean:
+        g, mean = map(as_function, control)
+        mean = trace_by_params("The control's mean", mean, problem.params, *problem.args)
+        return KnownMean(problem.function("the control", g), mean)
+
     if control is None:
-        return None
+        return lambda problem: None
     if isinstance(control, str) and control == "delta":
-        return Delta()
+        return delta
     if isinstance(control, tuple | list) and len(control) == 2 and all(map(callable, control)):
-        return KnownMean(*map(as_pytree, control))
+        return known_mean
     raise ValueError(
         f"control must be 'delta', None, or two functions (g, mean), not {control!r}. The mean is "
         "a function of params because its gradient is part of the estimate."
@@ -94,15 +115,15 @@ def with_control(f: Integrand, control: Control | None) -> list[Integrand]:
     return [f, control.beside(f)] if isinstance(control, KnownMean) else [f]
 
 
-def _moments(integrand: Integrand) -> tuple[jax.Array, jax.Array]:
+def _moments(q: Any) -> tuple[jax.Array, jax.Array]:
     """The mean and the variance of each variable, which must be independent of the others."""
-    own = integrand.native and integrand.native.distribution
+    own = adapter.native(q)
     if isinstance(own, Normal):
         loc, scale = own.parameters()
         return loc, scale**2
     if isinstance(own, Bernoulli):
         return own.probs, own.probs * (1 - own.probs)
-    base = adapter.unwrapped(integrand.q)
+    base = adapter.layers(q)[0].distribution
     refusal = TypeError(
         "The delta method needs independent scalar variables with a known mean and variance, "
         f"which {type(base).__name__} does not give. Pass control=(function, mean)."
@@ -113,7 +134,7 @@ def _moments(integrand: Integrand) -> tuple[jax.Array, jax.Array]:
         mean, variance = (x() if callable(x) else x for x in (base.mean, base.variance))
     except (AttributeError, NotImplementedError):
         raise refusal from None
-    shape = integrand.example.shape
+    shape = adapter.example(q).shape
     return jnp.broadcast_to(widened(mean), shape), jnp.broadcast_to(variance, shape)
 
 

@@ -1,20 +1,25 @@
 """What every one-step estimator does: check the problem, size its chunks, and differentiate."""
 
 import dataclasses
-from typing import Any, Literal, Protocol, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, as_count, as_key, as_params, as_pytree
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, as_count, as_function
 from pgjax.backend import room
+from pgjax.distributions.variables import Opaque
+from pgjax.draws import BuiltEstimator, Reading
 from pgjax.estimators.one_step.chunks import Surrogate, mean_over_chunks
-from pgjax.estimators.one_step.continuity import require_continuous
-from pgjax.estimators.one_step.controls import Control, with_control
+from pgjax.estimators.one_step.continuity import doubts_of_continuity
+from pgjax.estimators.one_step.controls import Control, KnownMean
 from pgjax.estimators.one_step.noise import SAMPLINGS, Chunks
+from pgjax.estimators.witness import Doubt, Witness
 from pgjax.failure import require, spoiled_unless
 from pgjax.hashing import seed_of
-from pgjax.integrand import Function, Integrand
+from pgjax.integrand import Function, Integrand, read_distribution, read_function
 
 Sampling: TypeAlias = Literal["independent", "antithetic", "sobol"]
 
@@ -25,43 +30,48 @@ class Method(Protocol):
     """One way to turn samples into a gradient. It is a pytree."""
 
     @property
-    def name(self) -> str: ...
-
-    @property
     def crosses_lanes(self) -> bool:
         """Whether a lane needs others beside it, for a baseline or a coefficient."""
-
-    @property
-    def moves_samples(self) -> bool:
-        """Whether the gradient passes through x."""
 
     @property
     def control(self) -> Control | None: ...
 
     def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
-        """Refuses a problem for which the method is biased. `distribution` takes params alone."""
+        """Fails a draw for which the method is biased. `distribution` takes params alone."""
 
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
         """`fixed` is the same integrand with no derivative."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class OneStep:
-    """The estimator that `score_function`, `pathwise` and `measure_valued` make."""
+class Problem(NamedTuple):
+    """E[f], as the user wrote it, with the shapes of its inputs and its traced distribution."""
 
     f: Function
     distribution: Function
+    params: PyTree
+    args: tuple[Any, ...]
+    variable: Traced
+
+    def function(self, name: str, f: Function, x: PyTree = None) -> Traced:
+        """Traces a function of a sample, or of something like `x`."""
+        like = self.variable.shapes
+        x = like.value.shapes if x is None else x
+        return read_function(name, f, self.params, x, self.args, like.batch)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class OneStep:
+    """A draw of `score_function`, `pathwise` or `measure_valued`."""
+
+    f: Traced
+    distribution: Traced
     method: Method
     samples: int = dataclasses.field(metadata={"static": True})
     sampling: str = dataclasses.field(metadata={"static": True})
 
-    def __repr__(self) -> str:
-        return f"{self.method.name}(samples={self.samples}, sampling={self.sampling!r})"
-
-    @jax.jit
     def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
-        key, params, sampling = as_key(key), as_params(params), SAMPLINGS[self.sampling]
+        sampling = SAMPLINGS[self.sampling]
         fixed = self._at(*jax.lax.stop_gradient((params, args)))
         valid = self._require(fixed, jax.random.fold_in(key, 1))
         chunks = sampling.divide(self.samples, _chunk_size(fixed), self.method.crosses_lanes)
@@ -86,24 +96,31 @@ class OneStep:
         )
         return spoiled_unless(valid, (value, grad))
 
+    def size(self, params: PyTree, args: tuple[Any, ...]) -> int:
+        """That of the largest array which one sample leads to, given the shapes of the inputs."""
+        return jax.eval_shape(lambda *x: jnp.zeros(self._at(*x).size), params, args).size
+
     def _require(self, fixed: Integrand, key: jax.Array) -> jax.Array:
         def distribution(params: PyTree) -> Any:
             return self.distribution(params, *fixed.args)
 
-        valid = fixed.require_valid() & self.method.require(fixed, distribution, key)
-        for function in with_control(fixed, self.method.control):
-            valid &= require_continuous(
-                distribution, function, key, self.samples, moving=self.method.moves_samples
-            )
-        return valid
+        return fixed.require_valid() & self.method.require(fixed, distribution, key)
 
     def _at(self, params: PyTree, args: tuple[Any, ...]) -> Integrand:
         return Integrand(self.f, self.distribution(params, *args), params, args)
 
 
 def make_one_step(
-    method: Method, f: Function, distribution: Function, samples: int, sampling: str
-) -> OneStep:
+    name: str,
+    read_method: Callable[[Problem], tuple[Method, list[Doubt]]],
+    f: Function,
+    distribution: Function,
+    samples: int,
+    sampling: str,
+    *,
+    pathwise: bool = False,
+) -> BuiltEstimator:
+    """`read_method` traces the method's own functions, and says what it doubts."""
     samples = as_count("samples", samples)
     if not (isinstance(sampling, str) and sampling in SAMPLINGS):
         raise ValueError(f"sampling must be one of {tuple(SAMPLINGS)}, not {sampling!r}.")
@@ -116,12 +133,35 @@ def make_one_step(
         )
     if hasattr(distribution, "log_prob") and not isinstance(distribution, type):
         raise TypeError("distribution must be a function of params that returns a distribution.")
-    return OneStep(as_pytree(f), as_pytree(distribution), method, samples, sampling)
+    f, distribution = as_function(f), as_function(distribution)
+
+    def read(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        q = read_distribution(distribution, params, args, pathwise=pathwise)
+        problem = Problem(f, distribution, params, args, q)
+        functions = {"f": problem.function("f", f)}
+        method, doubts = read_method(problem)
+        if isinstance(method.control, KnownMean):
+            functions["the control"] = method.control.function
+        for label, function in functions.items():
+            doubts += doubts_of_continuity(label, function, q, params, args, moving=pathwise)
+        if sampling != "independent" and isinstance(q.shapes.base, Opaque):
+            key = SAMPLINGS[sampling].key_shape(samples, method.crosses_lanes)
+            try:
+                q = read_distribution(
+                    distribution, params, args, pathwise=pathwise, coupled_key=key
+                )
+            except NotImplementedError as error:
+                only = f"The sampler of {q.shapes.name} allows only sampling='independent'."
+                raise TypeError(only) from error
+        draw = OneStep(functions["f"], q, method, samples, sampling)
+        return Reading(draw, Witness(doubts, samples, draw.size(params, args)) if doubts else None)
+
+    return BuiltEstimator(f"{name}(samples={samples}, sampling={sampling!r})", read)
 
 
 def _chunk_size(integrand: Integrand) -> int:
     """Samples that fit the cache, or enough to repay the gradient that each chunk adds up."""
-    tables = jax.tree.leaves((integrand.params, integrand.native and integrand.native.distribution))
+    tables = jax.tree.leaves((integrand.params, integrand.native))
     elements = max(room(), *(jnp.size(x) for x in tables))
     few = min(_FEW_SAMPLES, _FEW_SAMPLES_ROOM // integrand.size)
     return max(elements // integrand.size, few, 1)

@@ -20,12 +20,15 @@ import jax
 import jax.numpy as jnp
 
 from pgjax.distributions import Bernoulli, Categorical, Normal, given_probs
+from pgjax.distributions.variables import Opaque
+from pgjax.draws import BuiltEstimator
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate
-from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
+from pgjax.estimators.one_step.estimator import Problem, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.sources import chooser
 from pgjax.estimators.one_step.words import normal_quantiles, open_uniform, rayleigh
+from pgjax.estimators.witness import Doubt
 from pgjax.integrand import Function, Integrand
 
 Change = Callable[[jax.Array], jax.Array]
@@ -45,36 +48,37 @@ class Family(NamedTuple):
 
 def measure_valued(
     f: Function, distribution: Function, *, samples: int = 1024, sampling: Sampling = "independent"
-) -> OneStep:
+) -> BuiltEstimator:
     """Makes an unbiased estimator `(key, params, *args) -> (E f, ∇ E f)` by coupled differences.
 
     The variables must be Normal, Bernoulli or Categorical. For each sample and variable, f is
     evaluated four times, once, or once for each category. It need not be differentiable in x. The
     arguments are those of `score_function`.
     """
-    return make_one_step(MeasureValued(), f, distribution, samples, sampling)
+
+    def read(problem: Problem) -> tuple[MeasureValued, list[Doubt]]:
+        if isinstance((like := problem.variable.shapes).base, Opaque):
+            raise TypeError(
+                "measure_valued takes independent Normal, Bernoulli or Categorical variables, not "
+                f"{like.name}. Use score_function or pathwise."
+            )
+        return MeasureValued(), []
+
+    return make_one_step("measure_valued", read, f, distribution, samples, sampling)
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class MeasureValued:
-    name: ClassVar[str] = "measure_valued"
-    moves_samples: ClassVar[bool] = False
     crosses_lanes: ClassVar[bool] = False
     control: ClassVar[None] = None
 
     def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
-        if fixed.native is None:
-            raise TypeError(
-                "measure_valued takes independent Normal, Bernoulli or Categorical variables, not "
-                f"{type(fixed.q).__name__}. Use score_function or pathwise."
-            )
         return fixed.require_own_rows(key)
 
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
         assert integrand.native is not None
-        own, decode = integrand.native
-        family = _family(integrand, own)
+        family, decode = _family(integrand, integrand.native), jax.vmap(integrand.q.value)
         _, variables, parameters = family.parameters.shape
         moves = family.parameters - jax.lax.stop_gradient(family.parameters)
 

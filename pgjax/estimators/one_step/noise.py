@@ -52,6 +52,12 @@ class Noise(abc.ABC):
     def keys(self) -> jax.Array:
         """A key for each sample."""
 
+    @classmethod
+    def key_shape(cls, samples: int, crossed: bool) -> jax.ShapeDtypeStruct:
+        """That of one of those keys, however the samples are divided."""
+        chunks = cls.divide(samples, 2, crossed)
+        return jax.eval_shape(lambda: cls(jnp.zeros(2, jnp.uint32), jnp.int32(0), chunks).keys()[0])
+
 
 def _evenly(total: int, most: int) -> tuple[int, int]:
     """Returns the number and the size of equal parts, which may hold a little more than `total`."""

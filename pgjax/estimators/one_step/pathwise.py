@@ -1,19 +1,20 @@
 """The pathwise derivative: with x = g(params, noise), ∇ E[f] = E[∇ f(params, g(params, noise))]."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter
+from pgjax.draws import BuiltEstimator
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate
-from pgjax.estimators.one_step.controls import Control, Delta, as_control
-from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
+from pgjax.estimators.one_step.controls import Control, Delta, control_reader
+from pgjax.estimators.one_step.estimator import Problem, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
 from pgjax.estimators.one_step.sources import moving_samples
+from pgjax.estimators.witness import Doubt
 from pgjax.integrand import Function, Integrand
 
 
@@ -24,20 +25,23 @@ def pathwise(
     samples: int = 1024,
     control: Any = None,
     sampling: Sampling = "independent",
-) -> OneStep:
+) -> BuiltEstimator:
     """Makes an unbiased estimator `(key, params, *args) -> (E f, ∇ E f)` by reparameterisation.
 
     The distribution must be continuous, and f must be continuous and differentiable in x. The
     arguments are those of `score_function`.
     """
-    return make_one_step(Pathwise(as_control(control)), f, distribution, samples, sampling)
+    read_control = control_reader(control)
+
+    def read(problem: Problem) -> tuple[Pathwise, list[Doubt]]:
+        return Pathwise(read_control(problem)), []
+
+    return make_one_step("pathwise", read, f, distribution, samples, sampling, pathwise=True)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pathwise:
-    name: ClassVar[str] = "pathwise"
-    moves_samples: ClassVar[bool] = True
     control: Control | None
 
     @property
@@ -45,18 +49,6 @@ class Pathwise:
         return self.control is not None
 
     def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
-        name, parts = type(fixed.q).__name__, list(adapter.parts(fixed.q))
-        real = all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(fixed.example))
-        if not real or any(map(adapter.is_discrete, parts)):
-            raise TypeError(
-                f"pathwise needs samples that move smoothly with params, but {name} makes a "
-                "discrete choice. Use score_function or measure_valued."
-            )
-        if not all(getattr(part, "has_rsample", True) for part in parts):
-            raise TypeError(
-                f"NumPyro does not reparameterise {name} in full, so pathwise would be biased. "
-                "Use score_function."
-            )
         return fixed.require_own_rows(key) if isinstance(self.control, Delta) else jnp.array(True)
 
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:

@@ -1,27 +1,26 @@
 """The score function: ∇ E[f] = E[(f − b) ∇ log q(x) + ∇f], for any b that is independent of x."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter
-from pgjax.arguments import as_pytree, widened
+from pgjax._core.tracing import Traced, trace_by_params
+from pgjax.arguments import PyTree, as_function, widened
+from pgjax.distributions.support import require_fixed_bounds, require_fixed_zeros
+from pgjax.draws import BuiltEstimator
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate
-from pgjax.estimators.one_step.controls import (
-    Control,
-    as_control,
-    row_values,
-    with_control,
-)
-from pgjax.estimators.one_step.estimator import OneStep, Sampling, make_one_step
+from pgjax.estimators.one_step.controls import Control, control_reader, row_values, with_control
+from pgjax.estimators.one_step.estimator import Problem, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
 from pgjax.estimators.one_step.sources import fixed_samples
-from pgjax.estimators.one_step.support import require_fixed_support
+from pgjax.estimators.witness import Doubt, Observe, disagreement, score_observer
 from pgjax.integrand import Function, Integrand
+
+_REMEDY = "Use pathwise, if x is continuous."
 
 
 def score_function(
@@ -32,7 +31,7 @@ def score_function(
     baseline: Any = "leave-one-out",
     control: Any = None,
     sampling: Sampling = "independent",
-) -> OneStep:
+) -> BuiltEstimator:
     """Makes an unbiased estimator `(key, params, *args) -> (E f, ∇ E f)` by likelihood ratios.
 
     Args:
@@ -52,22 +51,28 @@ def score_function(
         raise ValueError(
             f"baseline must be 'leave-one-out', None, a number or a function, not {baseline!r}."
         )
-    if not (leave_one_out or callable(baseline)):
-        baseline = jax.tree_util.Partial(_constant, widened(0 if baseline is None else baseline))
-    given = None if leave_one_out else as_pytree(baseline)
-    return make_one_step(Score(given, as_control(control)), f, distribution, samples, sampling)
+    read_control = control_reader(control)
 
+    def given(params: PyTree, *args: Any) -> Any:
+        if callable(baseline):
+            return as_function(baseline)(params, *args)
+        return widened(0 if baseline is None else baseline)
 
-def _constant(value: jax.Array, *_: Any) -> jax.Array:
-    return value
+    def read(problem: Problem) -> tuple[Score, list[Doubt]]:
+        _, distribution, params, args, variable = problem
+        traced = None if leave_one_out else trace_by_params("The baseline", given, params, *args)
+        if variable.shapes.trusted:
+            return Score(traced, read_control(problem)), []
+        require_fixed_bounds(distribution, params, args, _REMEDY)
+        return Score(traced, read_control(problem)), [_ScoreAgrees(variable)]
+
+    return make_one_step("score_function", read, f, distribution, samples, sampling)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Score:
-    name: ClassVar[str] = "score_function"
-    moves_samples: ClassVar[bool] = False
-    baseline: Function | None  # None stands for leave-one-out.
+    baseline: Traced | None  # None stands for leave-one-out.
     control: Control | None
 
     @property
@@ -75,8 +80,8 @@ class Score:
         return self.baseline is None or self.control is not None
 
     def require(self, fixed: Integrand, distribution: Function, key: jax.Array) -> jax.Array:
-        remedies = "Use pathwise.", "Use logits, or measure_valued."
-        valid = require_fixed_support(distribution, fixed.params, remedies)
+        remedy = "Use logits, or measure_valued."
+        valid = require_fixed_zeros(lambda p: distribution(p).zeros, fixed.params, remedy)
         for function in with_control(fixed, self.control):
             valid &= function.require_own_rows(key)
         return valid
@@ -84,7 +89,9 @@ class Score:
     def surrogate(self, integrand: Integrand, fixed: Integrand, chunks: Chunks) -> Surrogate:
         source = fixed_samples(integrand, fixed)
         deviation = self.control.deviation(integrand, fixed) if self.control else None
-        given = self.baseline and row_values("The baseline", self.baseline, fixed, scalar=True)
+        given = None
+        if self.baseline is not None:
+            given = row_values("The baseline", self.baseline, fixed, scalar=True)
 
         def of(noise: Noise, memory: Memory) -> tuple[jax.Array, Memory]:
             x, log_prob = source(noise)
@@ -93,8 +100,20 @@ class Score:
             scored = (_likelihood_ratio(log_prob) - 1) * (reduced.values - baseline)
             return (centred_mean(reduced.values) + scored.mean(0)).sum(), memory
 
-        continuous = not adapter.is_discrete(adapter.unwrapped(integrand.q))
-        return Surrogate(of, no_memory(chunks, integrand.row_axis), continuous)
+        return Surrogate(of, no_memory(chunks, integrand.row_axis), not integrand.q.discrete)
+
+
+class _ScoreAgrees(NamedTuple):
+    """The doubt that a library's samples follow its score."""
+
+    distribution: Traced
+
+    @property
+    def cause(self) -> str:
+        return disagreement([self.distribution.shapes.name], _REMEDY)
+
+    def observer(self, params: PyTree, args: PyTree, key: jax.Array) -> Observe:
+        return score_observer(lambda params: [self.distribution(params, *args)], params, key)
 
 
 def _likelihood_ratio(log_prob: jax.Array) -> jax.Array:

@@ -4,17 +4,17 @@ A source is made once for each draw, so all that depends on params alone is done
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from pgjax import adapter
 from pgjax.arguments import PyTree
 from pgjax.backend import on_cpu
 from pgjax.distributions import Bernoulli, Categorical, Normal, all_probs
+from pgjax.distributions.variables import Opaque, Variable
 from pgjax.estimators import bits
-from pgjax.estimators.one_step.noise import Independent, Noise
+from pgjax.estimators.one_step.noise import Noise
 from pgjax.integrand import Integrand
 from pgjax.rows import take
 
@@ -33,7 +33,7 @@ def fixed_samples(integrand: Integrand, fixed: Integrand) -> Source:
     """The source for a score. `fixed` is the same integrand with no derivative."""
     if integrand.native is None:
         return _foreign(integrand, fixed)
-    own, decode = integrand.native
+    own = integrand.native
     if isinstance(own, Normal):
         return _normal(integrand, own)
     choose = chooser(integrand, own)
@@ -43,19 +43,18 @@ def fixed_samples(integrand: Integrand, fixed: Integrand) -> Source:
     def source(noise: Noise) -> Samples:
         x = choose(noise)
         log_probs = integrand.by_sample(log_prob(x).sum(-1))
-        return Samples(decode(x.reshape(-1, *shape).astype(int)), log_probs)
+        return Samples(jax.vmap(integrand.q.value)(x.reshape(-1, *shape)), log_probs)
 
     return source
 
 
 def moving_samples(integrand: Integrand) -> Callable[[Noise], PyTree]:
     """Samples as differentiable functions of params."""
-    if integrand.native is None:
-        return lambda noise: _sample(integrand.q, noise)
-    own = integrand.native.distribution
-    assert isinstance(own, Normal)
+    values = jax.vmap(integrand.q.value)
+    if not isinstance(own := integrand.native, Normal):
+        return lambda noise: values(_sample(integrand.q, noise))
     loc, scale = own.parameters()
-    return lambda noise: loc[None] + scale[None] * standard_normals(noise, loc, scale)
+    return lambda noise: values(loc[None] + scale[None] * standard_normals(noise, loc, scale))
 
 
 def standard_normals(noise: Noise, loc: jax.Array, scale: jax.Array) -> jax.Array:
@@ -106,7 +105,7 @@ def _normal(integrand: Integrand, own: Normal) -> Source:
         z = standard_normals(noise, loc, scale)
         rows = z.reshape(len(z), *a.shape)
         log_prob = _dot(rows, a) + _dot(rows**2, b) + c
-        return Samples(at_loc[None] + at_scale[None] * z, log_prob)
+        return Samples(jax.vmap(integrand.q.value)(at_loc[None] + at_scale[None] * z), log_prob)
 
     return source
 
@@ -122,22 +121,14 @@ def _dot(samples: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _foreign(integrand: Integrand, fixed: Integrand) -> Source:
-    q = adapter.unwrapped(integrand.q)  # A mask would hide variables that f still sees.
-
     def source(noise: Noise) -> Samples:
-        x = jax.lax.stop_gradient(_sample(fixed.q, noise))
-        log_prob = jax.vmap(lambda x: integrand.by_row(q.log_prob(x)).sum(-1))(x)
-        return Samples(x, integrand.by_sample(log_prob))
+        z = jax.lax.stop_gradient(_sample(fixed.q, noise))
+        log_prob = jax.vmap(lambda z: integrand.by_row(integrand.q.base.log_prob(z)).sum(-1))(z)
+        return Samples(jax.vmap(fixed.q.value)(z), integrand.by_sample(log_prob))
 
     return source
 
 
-def _sample(q: Any, noise: Noise) -> PyTree:
-    try:
-        return jax.vmap(lambda key: adapter.sample(q, key))(noise.keys())
-    except NotImplementedError as error:
-        if type(noise) is Independent:
-            raise
-        raise TypeError(
-            f"The sampler of {type(q).__name__} allows only sampling='independent'."
-        ) from error
+def _sample(q: Variable, noise: Noise) -> PyTree:
+    assert isinstance(q.base, Opaque)
+    return jax.vmap(q.base.coupled_sample or q.base.sample)(noise.keys())

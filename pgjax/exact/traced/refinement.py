@@ -15,7 +15,7 @@ import optax
 from pgjax.exact.traced.flows import Flows
 from pgjax.exact.traced.rough import bicgstab, lu, sweeps
 from pgjax.failure import nan_unless
-from pgjax.sums import RunningSum
+from pgjax.sums import RunningSum, power_of_two_above
 
 _SMALL, _FACTORABLE = 256, 4096  # States.
 _ROUNDS, _SETBACKS = 64, 6
@@ -103,4 +103,4 @@ def _largest(x: jax.Array) -> jax.Array:
 
 def _unit(x: jax.Array) -> jax.Array:
     """A power of two of about the size of x, by which it is scaled with no rounding."""
-    return jnp.ldexp(jnp.ones((), x.dtype), jnp.frexp(_largest(x))[1])
+    return power_of_two_above(_largest(x))

@@ -8,21 +8,23 @@ params, held fixed, then for every policy π
 The second term is zero, and has all of J's derivatives. Large values have already cancelled in it.
 """
 
-import dataclasses
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, as_params, as_pytree
+from pgjax._core.compiling import Jit
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree, as_function, as_params, widened
+from pgjax.draws import BuiltEstimator, Reading
 from pgjax.envs.mdp import MDP, require_mdp
 from pgjax.envs.regulator import LQR
 from pgjax.exact.regulator import regulator_value
 from pgjax.exact.traced.flows import Flows, Problem, device_problem
 from pgjax.exact.traced.refinement import Goal, solve
 from pgjax.failure import nan_unless, require, spoiled_unless
-from pgjax.policies import Policy, require_valid, tabulate
+from pgjax.policies import Policy, read_policy, require_valid, tabulate
 from pgjax.rows import row_sums
 from pgjax.sums import RunningSum
 
@@ -38,34 +40,31 @@ def exact_value(mdp: MDP | LQR, policy: Policy, params: PyTree) -> jax.Array:
     """
     if isinstance(mdp, LQR):
         return regulator_value(mdp, policy, params)
-    return _value(device_problem(require_mdp(mdp)), as_pytree(policy), as_params(params))
+    problem, params = device_problem(require_mdp(mdp)), as_params(params)
+    return _value(problem, read_policy(policy, params, mdp), jax.tree.map(widened, params))
 
 
-def exact_estimator(mdp: MDP, policy: Policy) -> "ExactEstimator":
+def exact_estimator(mdp: MDP, policy: Policy) -> BuiltEstimator:
     """Makes an estimator `(key, params) -> (J, ∇J)` with no noise, for exact gradient ascent."""
-    return ExactEstimator(device_problem(require_mdp(mdp)), as_pytree(policy))
+    mdp, policy = require_mdp(mdp), as_function(policy)
+
+    def read(params: PyTree, args: tuple[Any, ...]) -> Reading:
+        traced = read_policy(policy, params, mdp)
+        return Reading(jax.tree_util.Partial(_draw, device_problem(mdp), traced))
+
+    return BuiltEstimator(f"ExactEstimator({mdp.num_states} states)", read)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ExactEstimator:
-    """The estimator that `exact_estimator` makes."""
-
-    problem: Problem
-    policy: Policy
-
-    def __repr__(self) -> str:
-        return f"ExactEstimator({len(self.problem.start)} states)"
-
-    @jax.jit
-    def __call__(self, key: jax.Array, params: PyTree, *args: Any) -> tuple[jax.Array, PyTree]:
-        return jax.value_and_grad(_value, 2)(self.problem, self.policy, as_params(params))
+def _draw(
+    problem: Problem, policy: Traced, key: jax.Array, params: PyTree, *args: Any
+) -> tuple[jax.Array, PyTree]:
+    return jax.value_and_grad(lambda params: _value(problem, policy, params))(params)
 
 
-@jax.jit
-def _value(problem: Problem, policy: Policy, params: PyTree) -> jax.Array:
+@Jit
+def _value(problem: Problem, policy: Traced, params: PyTree) -> jax.Array:
     problem = jax.lax.optimization_barrier(problem)  # Or XLA would fold it in, which takes long.
-    table = tabulate(policy, params, problem.situations, problem.leak.shape[1])
+    table = tabulate(policy, params, problem.situations)
     fixed_params, fixed_table = jax.lax.stop_gradient((params, table))
     valid = require_valid(policy, fixed_params, problem.situations, fixed_table)
     probs = jnp.exp(table.log_probs) if table.probs is None else table.probs

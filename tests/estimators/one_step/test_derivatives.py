@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import pgjax
-from pgjax.estimators.one_step.continuity import require_continuous
-from pgjax.integrand import Integrand
 from tests.support import KEY, assert_agrees, normal, square
 
 PARAMS = jnp.array([1.0, 0.8])
@@ -119,40 +117,6 @@ def test_a_smooth_function_is_not_taken_for_a_kink(f):
 def test_a_jump_that_the_gradient_would_miss_is_refused(builder, f):
     with pytest.raises(ValueError, match="f jumps"):
         builder(f, normal)(KEY, PARAMS)
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p, x: (
-            jnp.where(x > 0, x, 0.1 * x)
-            + jnp.sign(x) * jnp.log1p(jnp.abs(x))
-            + jnp.interp(x, jnp.arange(3.0), jnp.array([0, 2, 1]))
-            + jnp.abs(x - jnp.round(x))
-        ),
-        lambda p, x: (jax.nn.elu(x - 12) + 1000) - 1000,
-        lambda p, x: jnp.where(x > 1, jnp.abs(x - 1) ** 0.5, jnp.tanh(300 * (x - 1))),
-    ],
-)
-def test_steps_that_cancel_are_no_jump(f):
-    assert not jumps(f, moving=True).any()
-
-
-def jumps(f, moving):
-    fixed = Integrand(f, normal(PARAMS), PARAMS, ())
-    search = jax.vmap(lambda key: require_continuous(normal, fixed, key, 512, moving=moving))
-    return ~jax.jit(search)(jax.random.split(KEY, 4000))
-
-
-def test_a_search_finds_the_jumps_that_the_program_hides():
-    def hidden(params, x):
-        return jnp.where(x > 0.8, x**2 + 0.5, x**2) + jax.nn.leaky_relu(x - params[0])
-
-    assert jumps(hidden, moving=True).mean() > 0.1
-    assert not jumps(hidden, moving=False).any()  # The score follows a jump that stays put.
-    assert jumps(lambda p, x: (x > p[1]) * p[0] * x, moving=False).mean() > 0.1
-    with pytest.raises(ValueError, match="f jumps as x moves"):
-        pgjax.estimate(pgjax.pathwise(hidden, normal), KEY, PARAMS)
 
 
 def simulate(*inputs, vmap_method=None):

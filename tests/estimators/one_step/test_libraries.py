@@ -1,5 +1,7 @@
 """The distributions of distrax and NumPyro, and a user's own."""
 
+import contextlib
+
 import distrax
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,7 @@ import pytest
 from numpyro.distributions import transforms
 
 import pgjax
-from pgjax import adapter
-from pgjax.estimators.one_step.support import require_fixed_support
+from pgjax.distributions import adapter
 from tests.support import KEY, assert_agrees, identity, square
 
 THETA = jnp.array([0.5, 1.5])
@@ -117,7 +118,7 @@ def test_agrees_with_the_closed_form(builder, f, distribution, mean, options):
     ids=lambda q: type(q).__name__,
 )
 def test_a_library_distribution_is_read_as_our_own(q):
-    own, decode = adapter.native(q)
+    own, decode = adapter.own(adapter.layers(q)[0])
     x, theirs = own.sample(KEY), adapter.sample(q, KEY)
     assert (decode(x).shape, decode(x).dtype) == (theirs.shape, theirs.dtype)
     assert own.log_prob(x).sum() == pytest.approx(float(q.log_prob(decode(x)).sum()), rel=1e-5)
@@ -155,7 +156,7 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
         (lambda p: numpyro.Pareto(p[0], 3), True),
         (lambda p: shifted(numpyro.Exponential(), p), True),
         (lambda p: distrax.Transformed(distrax.Uniform(), distrax.ScalarAffine(0, p[1])), True),
-        (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(*p)), True),
+        (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(*p)), False),
         (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(0, p[1])), False),
         (lambda p: distrax.Transformed(flow(p), distrax.Tanh()), False),
         (lambda p: numpyro.Pareto(1, p[1]), False),
@@ -166,7 +167,11 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
     ],
 )
 def test_ends_that_no_bound_states_are_followed(distribution, moves):
-    assert jax.jit(lambda p: require_fixed_support(distribution, p, ("", "")))(THETA) != moves
+    """An end may move if the density vanishes there, as a shifted LogNormal's does."""
+    estimator = pgjax.score_function(lambda p, x: jnp.tanh(x), distribution)
+    refusal = pytest.raises(ValueError, match=r"support .* moves with params")
+    with refusal if moves else contextlib.nullcontext():
+        pgjax.estimate(estimator, KEY, THETA)
 
 
 def test_a_moving_end_is_named():

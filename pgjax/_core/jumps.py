@@ -12,13 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from pgjax import jaxprs
+from pgjax._core import jaxprs, rules
 
 _ROUNDINGS = {"floor", "ceil", "round", "sign"}
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_CALLS = {*rules.CALLS, "jit", "closed_call", "checkpoint", "remat2"}
 _SUMS = {"add", "add_any", "reduce_sum", "broadcast_in_dim", "reshape", "squeeze", "transpose"}
 _LINEAR = _SUMS | {"sub", "neg", "convert_element_type", "copy", "concatenate"}
 _SCALINGS = {"mul", "div", "dot_general"}
+_CONTINUOUS = _LINEAR | {
+    *("mul", "dot_general", "conv_general_dilated", "square", "sqrt", "abs", "max", "min", "clamp"),
+    *("exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "erf", "lgamma"),
+    *("reduce_max", "reduce_min", "reduce_prod", "cumsum", "select_n", "gather", "dynamic_slice"),
+    *("slice", "split", "stack", "unstack", "pad", "rev", "scatter-add", "dynamic_update_slice"),
+}
 
 
 class Change(enum.Enum):
@@ -43,6 +49,12 @@ class Dependence(NamedTuple):
     random: bool = False
     change: Change = Change.NONE
     positive: bool = False  # Then its sign is no step. `logsumexp` takes that of its sum.
+    doubtful: bool = False  # It may jump with no step in sight, as x / |x| does.
+
+    @property
+    def continuous(self) -> bool:
+        """Whether it surely is, in params."""
+        return not (self.change.may_jump or self.doubtful)
 
 
 def follow(jaxpr: core.Jaxpr, inputs: Sequence[Dependence]) -> list[Dependence]:
@@ -56,15 +68,28 @@ def follow(jaxpr: core.Jaxpr, inputs: Sequence[Dependence]) -> list[Dependence]:
         operands = list(map(read, equation.invars))
         if equation.primitive.name in _CALLS:
             results = follow(next(core.jaxprs_in_params(equation.params)), operands)
+            if equation.primitive.name in rules.CALLS:  # The rule may allow for a rounding.
+                results = [
+                    x._replace(change=Change.UNKNOWN) if x.change.may_jump else x for x in results
+                ]
         else:
             random, name = any(x.random for x in operands), equation.primitive.name
             positive = name == "exp" or (name in _SUMS and all(x.positive for x in operands))
+            doubtful = any(x.doubtful for x in operands) or _is_doubtful(equation, operands)
             results = [
-                Dependence(random, _change(equation, output, operands), positive)
+                Dependence(random, _change(equation, output, operands), positive, doubtful)
                 for output in equation.outvars
             ]
         known.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def _is_doubtful(equation: core.JaxprEqn, operands: list[Dependence]) -> bool:
+    name = equation.primitive.name
+    if name in _CONTINUOUS or (name == "integer_pow" and equation.params["y"] >= 0):
+        return False
+    risky = [x for x in operands[1:] if not x.positive] if name == "div" else operands
+    return any(x.random for x in risky) and any(x.change != Change.NONE for x in risky)
 
 
 def _change(equation: core.JaxprEqn, output: Any, operands: list[Dependence]) -> Change:
@@ -85,7 +110,8 @@ def _change(equation: core.JaxprEqn, output: Any, operands: list[Dependence]) ->
         doubtful = name == "rem" or any(inside)  # A loop or a branch is not followed.
         return Change.UNKNOWN if random and doubtful else Change.SMOOTH
     linear = name in _LINEAR or (name in _SCALINGS and len(changes) == 1)
-    return Change.JUMP if linear and Change.UNKNOWN not in changes else Change.UNKNOWN
+    alone = sum(change.may_jump for change in changes) == 1  # Two may cancel.
+    return Change.JUMP if linear and alone and Change.UNKNOWN not in changes else Change.UNKNOWN
 
 
 def _is_zero(x: Any) -> bool:

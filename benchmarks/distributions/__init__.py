@@ -1,0 +1,1 @@
+"""Every univariate and simplex distribution of NumPyro and distrax, against quadrature."""

@@ -1,0 +1,96 @@
+"""`jax.jit` for functions that take a user's traced functions, with a cache that stays small."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import threads
+from pgjax._core import lapack
+from pgjax._core.tracing import Traced
+from pgjax.arguments import PyTree
+from pgjax.backend import on_cpu
+
+T = TypeVar("T")
+
+KEPT = 20
+"""Programs of each function. A sampler's takes some 20 MB, and 450 of Linux's 65,530 mappings."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """All that a trace depends on: the arguments' types, and the settings of this thread."""
+
+    structure: Any
+    types: tuple[Hashable, ...]
+    settings: tuple[Hashable, ...]
+
+    @classmethod
+    def of(cls, tree: PyTree) -> "Signature":
+        leaves, structure = jax.tree.flatten(tree)
+        types = tuple((x.shape, x.dtype, x.weak_type) for x in map(_type, leaves))
+        precision = jnp.result_type(float), jax.default_matmul_precision.value
+        return cls(structure, types, (*precision, on_cpu()))
+
+    def shapes(self) -> PyTree:
+        shapes = (jax.ShapeDtypeStruct(*x[:2], weak_type=x[2]) for x in self.types)  # type: ignore[index]
+        return self.structure.unflatten(shapes)
+
+
+def _type(x: Any) -> Any:
+    return x if isinstance(x, jax.ShapeDtypeStruct) else jax.typeof(x)
+
+
+class Jit(Generic[T]):
+    """A jitted function, whose keyword arguments are static. It forgets its oldest programs.
+
+    JAX keeps a function's programs for as long as the function lives, so each gets its own.
+    """
+
+    def __init__(self, function: Callable[..., T], **options: Any) -> None:
+        @functools.lru_cache(maxsize=KEPT)
+        def jitted(signature: Signature, **static: Hashable) -> tuple[Any, dict[Hashable, Any]]:
+            own = functools.partial(function, **static)
+            if on_cpu() and _calls_lapack(signature.shapes()):
+                own = functools.partial(lapack.one_matrix_at_a_time, own)
+            own.__name__ = function.__name__  # type: ignore[attr-defined]
+            return jax.jit(own, **options), {}
+
+        self._jitted = jitted
+
+    def __call__(self, *args: PyTree, **static: Hashable) -> T:
+        return self._jitted(Signature.of(args), **static)[0](*args)
+
+    def compiled(
+        self, *args: PyTree, options: dict[str, Any] | None = None, **static: Hashable
+    ) -> Callable[..., T]:
+        """Compiles under this thread's JAX settings, for any thread to run."""
+        jitted, programs = self._jitted(Signature.of(args), **static)
+        arrays = (x for x in jax.tree.leaves(args) if isinstance(x, jax.Array))
+        places = (jax.default_device.value, *map(_place, arrays))
+        if places not in programs:
+            programs[places] = jitted.lower(*args).compile(options)
+        return programs[places]
+
+
+def run_to_end(program: Callable[..., T], *args: PyTree) -> T:
+    """Runs what `Jit.compiled` gave, however long that takes, unless Ctrl-C comes first."""
+    return threads.interruptibly(lambda: jax.block_until_ready(program(*args)))
+
+
+def _place(x: jax.Array) -> Hashable:
+    # A key's sharding is slow to read.
+    return frozenset(x.devices()) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x.sharding
+
+
+def _calls_lapack(args: PyTree) -> bool:
+    parts = jax.tree.leaves(args, is_leaf=lambda x: isinstance(x, Traced))
+    return any(isinstance(x, Traced) and _in_traced(x) for x in parts)
+
+
+def _in_traced(function: Traced) -> bool:
+    """It may return a distribution, whose methods are traced too."""
+    return lapack.is_called_by(function.program.jaxpr) or _calls_lapack(function.shapes)

@@ -1,0 +1,180 @@
+"""A user's function as it is now: a program, and the numbers that it closes over.
+
+`jax.jit` knows a function by its identity. It misses a change to what the function reads, and
+compiles a new `lambda` again. A `Traced` is known by what it computes, and its numbers are
+arguments, so neither happens.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from pgjax._core import jaxprs, rules
+from pgjax._core.fingerprints import Fingerprint, contents, fingerprint
+from pgjax.arguments import PyTree
+
+_NOT_JAX = (
+    "It is traced as under jax.jit, so its arguments are not NumPy arrays or Python numbers. Wrap "
+    "a table in jnp.asarray before indexing it, write jnp.where for `if`, and put other code "
+    "inside jax.pure_callback. For a whole estimator that is not JAX, there is check_samples."
+)
+_INTEGERS = (
+    "If the index comes from params, every leaf of params is made floating, since it is "
+    "differentiated. Close over integers, or pass them in args."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A jaxpr that takes a function's constants, its scalars, and then its arguments."""
+
+    fingerprint: Fingerprint
+    results: Any  # Their tree structure.
+    jaxpr: core.Jaxpr = dataclasses.field(compare=False, repr=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Traced:
+    """A pytree that is called like the function, with arguments of the shapes it was traced at."""
+
+    constants: list[Any]
+    scalars: list[Any]  # A vector for each dtype.
+    program: Program = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, *args: PyTree) -> Any:
+        jaxpr = self.program.jaxpr
+        inputs = [*self.constants, *(x for vector in self.scalars for x in jnp.unstack(vector))]
+        for x, wanted in zip(jax.tree.leaves(args), jaxpr.invars[len(inputs) :], strict=True):
+            dtype = wanted.aval.dtype  # type: ignore[attr-defined]
+            inputs.append(x if jax.typeof(x).dtype == dtype else jnp.asarray(x).astype(dtype))
+        results = jax.core.eval_jaxpr(jaxpr, [], *inputs)
+        return self.program.results.unflatten(map(jnp.asarray, results))
+
+    @property
+    def shapes(self) -> PyTree:
+        """Those of its results."""
+        return self.program.results.unflatten(_shape(x.aval) for x in self.program.jaxpr.outvars)
+
+
+def shapes_of(tree: PyTree) -> PyTree:
+    """Shapes and dtypes, with no word of where the arrays lie."""
+    return jax.tree.map(
+        lambda x: x if isinstance(x, jax.ShapeDtypeStruct) else _shape(jax.typeof(x)), tree
+    )
+
+
+def _shape(aval: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def unplaced() -> contextlib.AbstractContextManager[Any]:
+    """For tracing a draw, which runs on one device wherever its inputs lie now."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+def trace(name: str, function: Callable[..., Any], *args: PyTree) -> Traced:
+    """Reads `function`, for arguments like these. `name` is what errors call it."""
+    with _remedies(name):
+        closed, results = _read(function, args)
+    jaxpr, scalars = _with_numbers_as_inputs(closed.jaxpr)
+    # A NumPy array is copied, since it may later be changed in place.
+    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+    program, tested = _first_of_its_kind(Program(fingerprint(jaxpr), results, jaxpr))
+    if (numbers := hash(_host_numbers([*constants, *scalars]))) not in tested:
+        _require_repeatable(name, closed, _read(function, args)[0])
+        tested[:] = [numbers, *tested[:15]]
+    return Traced(constants, scalars, program)
+
+
+def trace_by_params(
+    name: str, function: Callable[..., Any], params: PyTree, *args: PyTree
+) -> Traced:
+    """Like `trace`, with params in at least single precision, where their gradient is summed."""
+    given = shapes_of(params)
+    wide = jax.tree.map(lambda x: x.update(dtype=np.float32) if x.dtype.itemsize < 4 else x, given)
+    if wide == given:
+        return trace(name, function, given, *args)
+    with contextlib.suppress(TypeError):  # A convolution, say, may insist on equal dtypes.
+        return trace(name, function, wide, *args)
+
+    def narrowed(params: PyTree, *args: PyTree) -> Any:
+        return function(jax.tree.map(lambda x, like: x.astype(like.dtype), params, given), *args)
+
+    return trace(name, narrowed, wide, *args)
+
+
+def _read(function: Callable[..., Any], args: tuple[PyTree, ...]) -> tuple[Any, Any]:
+    # The lambda is new each time, or JAX would answer from its own cache.
+    closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*args)
+    return closed, jax.tree.structure(shapes)
+
+
+@functools.lru_cache(maxsize=64)
+def _first_of_its_kind(program: Program) -> tuple[Program, list[int]]:
+    """Equal programs become one object, which is quick to compare. The list is its to keep."""
+    return program, []
+
+
+def _with_numbers_as_inputs(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
+    """Lifts out numbers such as a temperature or a step size, but not those that XLA exploits."""
+    lifted: dict[Any, dict[core.Var, Any]] = {}
+
+    def lift(x: Any) -> Any:
+        if not isinstance(x, core.Literal):
+            return x
+        aval: Any = x.aval
+        if aval.shape or aval.dtype not in (np.float32, np.float64) or abs(x.val) in (0, 1, np.inf):
+            return x
+        lifted.setdefault(aval.dtype, {})[variable := core.Var(aval)] = x.val
+        return variable
+
+    equations = [
+        e if e.primitive.name == "pow" else e.replace(invars=list(map(lift, e.invars)))
+        for e in jaxpr.eqns
+    ]
+    variables = {*jaxpr.invars, *(x for e in equations for x in e.outvars)}
+    equations = [rules.self_contained(e, variables) for e in equations]
+    inputs = [*jaxpr.constvars, *(x for group in lifted.values() for x in group), *jaxpr.invars]
+    scalars = [np.array(list(group.values()), dtype) for dtype, group in lifted.items()]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations), scalars
+
+
+def _host_numbers(values: list[Any]) -> Hashable:
+    """The first few entries of each."""
+    return tuple(contents(np.ravel(x)[:8]) for x in values if not isinstance(x, jax.Array))
+
+
+def _require_repeatable(name: str, *readings: Any) -> None:
+    def numbers(closed: Any) -> Hashable:
+        operands = [x for equation in jaxprs.nested(closed.eqns) for x in equation.invars]
+        literals = [x.val for x in operands + closed.jaxpr.outvars if isinstance(x, core.Literal)]
+        return _host_numbers([*closed.consts, *literals])
+
+    if len(set(map(numbers, readings))) > 1:
+        raise ValueError(
+            f"{name} gives other numbers each time that it is traced, as np.random does. It is "
+            "compiled, so every sample would share one of them. Draw with jax.random, from the "
+            "key. For an estimator that is not JAX, use check_samples."
+        )
+
+
+@contextlib.contextmanager
+def _remedies(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        if isinstance(error, jax.errors.UnexpectedTracerError):
+            raise
+        raise TypeError(f"{name} is not a JAX function. {_NOT_JAX}") from error
+    except TypeError as error:
+        if "integer" not in str(error) or "float" not in str(error):
+            raise
+        raise TypeError(f"{name} uses a float where JAX needs an integer. {_INTEGERS}") from error

@@ -1,0 +1,263 @@
+"""One test of what a sampled derivative assumes: it must add up to the change in the value.
+
+Let h(θ) be a sample's value, with its noise held fixed, and D(θ) = ∇h + (h − b) ∇ log q its
+estimate of ∇ E[h]. Along a short step Δ, the *witness*
+
+    w = h(θ + Δ) − h(θ) − ∫₀¹ D(θ + tΔ) · Δ dt
+
+has mean zero if that estimate is unbiased. It has not if f jumps, if a sampler wraps, rounds or
+disagrees with its density, or if a support moves. Nothing needs to be known of the cause.
+
+Batches are drawn while the mean looks other than zero. It is a fault only if it still does at the
+last batch, by more than a few unseen samples could explain, so heavy tails raise no alarm.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from pgjax import hashing
+from pgjax._core import jaxprs
+from pgjax.arguments import PyTree
+from pgjax.backend import room
+from pgjax.batching import one_at_a_time
+from pgjax.derivatives import uneven
+from pgjax.distributions.variables import Variable
+from pgjax.estimators.leave_one_out import centred_mean, others_mean
+
+_SHARE = 64  # A test draws one sample for so many of the estimate's.
+_LAST_BATCH = 1024
+_SUSPICIOUS, _CERTAIN = 2.5, 6.0  # Standard errors.
+_UNSEEN = 30  # Samples as large as any seen.
+_STEP = 0.25  # Of the spread of the samples, and at most of the size of params.
+_HARMLESS = 0.005  # Of the mean change in h.
+_STREAM = 2**31  # No draw has this number.
+
+
+class Observed(NamedTuple):
+    """Arrays with a row for each sample."""
+
+    values: jax.Array  # [samples, statistics]: h
+    log_probs: jax.Array | None = None  # [samples], if they are scored.
+    positions: jax.Array | None = None  # [samples, variables], if they move with params.
+
+
+Observe: TypeAlias = Callable[[PyTree, jax.Array], Observed]
+"""Of params near those of the estimate, and a key for each sample."""
+
+
+class Doubt(Protocol):
+    """Something that an estimator assumes, and that its program does not show. It is a pytree."""
+
+    @property
+    def cause(self) -> str: ...
+
+    def observer(self, params: PyTree, args: PyTree, key: jax.Array) -> Observe: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Witness:
+    """The `Test` of an estimator's doubts."""
+
+    doubts: list[Doubt]
+    samples: int = dataclasses.field(metadata={"static": True})  # In a draw.
+    size: int = dataclasses.field(metadata={"static": True})  # The largest array of one sample.
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return tuple(doubt.cause for doubt in self.doubts)
+
+    @property
+    def _batch(self) -> int:
+        return max(min(room() // self.size, room() // 32), min(16, 2**22 // self.size), 2)
+
+    def faults(self, key: jax.Array, params: PyTree, args: PyTree, draws: jax.Array) -> jax.Array:
+        batches = draws.astype(jnp.float32) * (self.samples / self._batch)
+        # Cheap samples are tested more, so that a bias of a few standard errors shows.
+        cheap = jnp.minimum(batches / 4, room() / 2 / (self._batch * self.size))
+        fixed, params, args = jax.lax.stop_gradient((self, params, args))
+        return fixed._faults(key, params, args, jnp.maximum(batches / _SHARE, cheap), batches)
+
+    def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree) -> jax.Array:
+        chance = max(self.samples / (_SHARE * 2 * self._batch), 1 / 1024)
+        due = jax.random.uniform(jax.random.fold_in(key, _STREAM + 1)) < chance
+        batches = jnp.float32(max(chance, 1))
+        fixed, params, args = jax.lax.stop_gradient((self, params, args))
+        return one_at_a_time(  # Under vmap, a `cond` would test every key.
+            lambda: jax.lax.cond(
+                due,
+                lambda: fixed._faults(key, params, args, batches, batches),
+                lambda: jnp.zeros(len(self.doubts), bool),
+            )
+        )
+
+    def _faults(
+        self, key: jax.Array, params: PyTree, args: PyTree, least: jax.Array, enough: jax.Array
+    ) -> jax.Array:
+        key = jax.random.fold_in(key, _STREAM)
+        seed, observers = hashing.seed_of(key), (x.observer(params, args, key) for x in self.doubts)
+        return jnp.stack([_fails(x, seed, params, self._batch, least, enough) for x in observers])
+
+
+class _Sums(NamedTuple):
+    """Over the samples so far, for each statistic."""
+
+    witness: jax.Array
+    squares: jax.Array
+    change: jax.Array  # |h(θ + Δ) − h(θ)|
+    size: jax.Array  # |h|
+    quadrature: jax.Array  # Simpson's rule less the trapezoid's, which bounds its error.
+    samples: jax.Array
+
+
+class _Peaks(NamedTuple):
+    change: jax.Array
+    reach: jax.Array  # The most that one more sample might add to the witness.
+
+
+class _State(NamedTuple):
+    batches: jax.Array
+    step: jax.Array  # The first batch takes none, and only finds how long one should be.
+    longest: jax.Array
+    sums: _Sums
+    peaks: _Peaks
+
+    def excess(self, deviations: float) -> jax.Array:
+        """By how much Σ w exceeds so many standard errors, and all that is of no account."""
+        witness, squares, change, size, quadrature, samples = self.sums
+        spread = jnp.sqrt(jnp.maximum(squares - witness**2 / jnp.maximum(samples, 1), 0))
+        harmless = _HARMLESS * change + 16 * jnp.finfo(size.dtype).eps * size + jnp.abs(quadrature)
+        return jnp.abs(witness) - harmless - deviations * spread
+
+
+def _fails(
+    observe: Observe,
+    seed: jax.Array,
+    params: PyTree,
+    batch: int,
+    least: jax.Array,
+    enough: jax.Array,
+) -> jax.Array:
+    """Draws `least` batches, or up to `enough` if the step has changed hardly any sample."""
+    observe, direction = jax.jit(observe), jax.tree.map(_inward, params)
+
+    def add_batch(state: _State) -> _State:
+        keys = hashing.random_keys(seed, state.batches, (batch,))
+        sums, peaks, speed = _along_step(lambda p: observe(p, keys), params, direction, state.step)
+        finite = jnp.isfinite(jnp.stack([*sums, *peaks])).all()  # Or the step has gone too far.
+        counts, longest = finite & (state.step > 0), state.longest / jnp.where(finite, 1, 4)
+        return _State(
+            state.batches + 1,
+            jnp.fmin(_STEP / speed, longest).astype(longest.dtype),
+            longest,
+            jax.tree.map(lambda a, b: a + jnp.where(counts, b, 0), state.sums, sums),
+            jax.tree.map(lambda a, b: jnp.maximum(a, jnp.where(counts, b, 0)), state.peaks, peaks),
+        )
+
+    def undecided(state: _State) -> jax.Array:
+        done = (state.batches - 1).astype(jnp.float32)
+        few = (state.sums.change <= _UNSEEN * state.peaks.change).all() & (done < enough)
+        doubtful = (few | (state.excess(_SUSPICIOUS) > 0).any()) & (done < _LAST_BATCH)
+        return (done < jnp.minimum(least, _LAST_BATCH)) | doubtful
+
+    like = jax.eval_shape(observe, params, hashing.random_keys(seed, jnp.int32(0), (batch,))).values
+    zero = jnp.zeros(like.shape[1], like.dtype)
+    start = _State(jnp.int32(0), zero[0], zero[0] + _STEP, _Sums(*[zero] * 6), _Peaks(zero, zero))
+    end = jax.lax.while_loop(undecided, add_batch, start)
+    return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.peaks.reach).any()
+
+
+def _inward(x: jax.Array) -> jax.Array:
+    """A direction away from 0, and from 1 too, so that a rate or a probability stays one."""
+    down = (x < 0) | ((x > 0.5) & (x <= 1))
+    length = jnp.maximum(jnp.abs(x), 1) * uneven(x) / 3
+    return jnp.where(jnp.isfinite(x), jnp.where(down, -length, length), 0)
+
+
+def _along_step(
+    observe: Callable[[PyTree], Observed], params: PyTree, direction: PyTree, step: jax.Array
+) -> tuple[_Sums, _Peaks, jax.Array]:
+    """One batch's sums and peaks, and how many spreads its samples move in a step of 1."""
+
+    def displacement(x: jax.Array, u: jax.Array) -> jax.Array:
+        """The direction of the step as it is rounded."""
+        length = step.astype(x.dtype)
+        moved = jax.lax.optimization_barrier(x + length * u) - x
+        return jnp.where((step > 0) & (u != 0), moved / length, u)
+
+    def at(t: jax.Array) -> tuple[Observed, Observed]:
+        moved = jax.tree.map(lambda x, u: x + (t * step).astype(x.dtype) * u, params, direction)
+        return jax.jvp(observe, (moved,), (direction,))
+
+    direction = jax.tree.map(displacement, params, direction)
+    seen, rates = jax.vmap(at)(jnp.array([0, 0.5, 1], step.dtype))
+    h, slopes = seen.values, rates.values  # [3, samples, statistics]
+    speeds = [_speed(h[0], slopes[0])]
+    if rates.log_probs is not None:
+        slopes += (h - jax.vmap(others_mean)(h)) * rates.log_probs[..., None].astype(h.dtype)
+        speeds.append(jnp.abs(rates.log_probs[0]).mean())
+    if seen.positions is not None and rates.positions is not None:
+        speeds.append(_speed(seen.positions[0], rates.positions[0]))
+
+    change = h[2] - h[0]
+    simpson = step * (slopes[0] + 4 * slopes[1] + slopes[2]) / 6
+    w, trapezoid = change - simpson, step * (slopes[0] + slopes[2]) / 2
+    terms = w, w**2, jnp.abs(change), jnp.abs(h[0]), simpson - trapezoid, jnp.ones_like(w)
+    peaks = _Peaks(jnp.abs(change).max(0), jnp.maximum(jnp.abs(w).max(0), jnp.ptp(h[0], 0)))
+    return _Sums(*(x.sum(0) for x in terms)), peaks, jnp.array(speeds, step.dtype).max()
+
+
+def _speed(x: jax.Array, rates: jax.Array) -> jax.Array:
+    """The most that a column moves, as a share of its spread."""
+    spread = jnp.abs(x - centred_mean(x)[None]).mean(0)
+    return jnp.where(spread > 0, jnp.abs(rates).mean(0) / spread, 0).max()
+
+
+def columns(samples: PyTree) -> jax.Array:
+    """Samples along axis 0, as [samples, variables]."""
+    leaves = jax.tree.leaves(samples)
+    return jnp.concatenate([x.reshape(len(x), -1).astype(float) for x in leaves], axis=1)
+
+
+_DISAGREES = (
+    "The samples of {name} do not change with params as its log_prob says, so the score would be "
+    "biased. Either the support of the distribution moves with params, or its sampler and its "
+    "density differ, or its samples round to the edge of their range. {remedy}"
+)
+
+
+def disagreement(names: list[str], remedy: str) -> str:
+    return _DISAGREES.format(name=" or ".join(names), remedy=remedy)
+
+
+def score_observer(found: Callable[[PyTree], list[Variable]], params: PyTree, key: Any) -> Observe:
+    """Observes the place and the width of variables, which their score must predict."""
+
+    def draw(variables: list[Variable], keys: jax.Array) -> list[PyTree]:
+        def one(key: jax.Array) -> list[PyTree]:
+            return [x.base.sample(jax.random.fold_in(key, i)) for i, x in enumerate(variables)]
+
+        return jax.vmap(one)(keys)
+
+    pilot = columns(draw(found(params), jax.random.split(key, 16)))
+    centre = centred_mean(pilot)[None]
+    spread = jnp.abs(pilot - centre).mean(0, keepdims=True)
+    spread = jnp.where(spread > 0, spread, jnp.where(centre == 0, 1, jnp.abs(centre)))
+
+    def observe(moved: PyTree, keys: jax.Array) -> Observed:
+        variables = jaxprs.with_stops_held(found, params, moved)
+        z = draw(jax.lax.stop_gradient(variables), keys)
+        log_probs = [
+            jax.vmap(lambda z, x=x: x.base.log_prob(z).sum())(own)
+            for x, own in zip(variables, z, strict=True)
+        ]
+        y = jnp.clip((columns(z) - centre) / spread, -1e6, 1e6)
+        place = y * jax.lax.rsqrt(1 + y**2)  # Bounded, whatever the tails.
+        values = jnp.stack([(x * uneven(centre)).mean(1) for x in (place, place**2)], axis=1)
+        return Observed(values, jnp.stack(log_probs).sum(0))
+
+    return observe
