@@ -25,7 +25,7 @@ def _rounded_network(params: jax.Array, x: jax.Array) -> jax.Array:
     return x.sum()
 
 
-def _steps_that_cancel(params: jax.Array, x: jax.Array) -> jax.Array:
+def _steps_that_cancel(x: jax.Array) -> jax.Array:
     bent = jnp.sign(x) * jnp.log1p(jnp.abs(x)) + jnp.interp(
         x, jnp.arange(3.0), jnp.array([0, 2, 1])
     )

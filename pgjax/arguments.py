@@ -131,6 +131,16 @@ def any_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_tracing(inputs: PyTree) -> bool:
+    """Whether what is computed from these would be traced. Under `jit` even a constant is."""
+    return any_traced((inputs, _constant()))
+
+
+@jax.jit
+def _constant() -> jax.Array:
+    return jnp.int32(0)
+
+
 def as_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """If it is a pytree, such as a `Partial`, its NumPy arrays become JAX's when it is called."""
     if not callable(function):

@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax.arguments import PyTree
 
@@ -32,9 +33,14 @@ def depends_on_params(tree: PyTree) -> bool:
     return False
 
 
-def uneven(like: jax.Array) -> jax.Array:
-    """Weights between 1 and 3, under which changes of opposite sign do not cancel."""
-    return 2 + jnp.sin(jnp.arange(like.size, dtype=like.dtype)).reshape(like.shape)
+def uneven(tree: PyTree) -> PyTree:
+    """Weights from 1 to 3 with no pattern, under which changes of opposite sign do not cancel."""
+    leaves, structure = jax.tree.flatten(tree)
+    weights, first = [], 0
+    for x in leaves:  # The fractions of n² times the golden ratio.
+        n = jnp.arange(first, first := first + x.size, dtype=jnp.uint32).reshape(x.shape)
+        weights.append(1 + (n * n * np.uint32(0x9E3779B9)).astype(x.dtype) * 2.0**-31)
+    return jax.tree.unflatten(structure, weights)
 
 
 def any_moves(grad: PyTree) -> jax.Array:

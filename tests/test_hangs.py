@@ -10,8 +10,9 @@ import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
 START = """
-import signal, jax, jax.numpy as jnp, numpy as np, optax, pgjax
+import faulthandler, signal, jax, jax.numpy as jnp, numpy as np, optax, pgjax
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+faulthandler.dump_traceback_later(180, exit=True)
 key = jax.random.key(0)
 """
 SOLVES = """
@@ -37,7 +38,7 @@ own = lambda key, p: (0.0, forever(key, p))
 for call in (
     lambda start: pgjax.estimate(own, key, start),
     lambda start: pgjax.train(own, optax.sgd(0.0), key, start, steps=2),
-    lambda start: pgjax.ergodic_mean(lambda key, x: forever(key, x * 0 + start), abs, key, 0.0, steps=99),
+    lambda start: pgjax.ergodic_mean(lambda k, x: forever(k, start), abs, key, 0.0, steps=99),
 ):
     call(3.0)
     try:
@@ -49,14 +50,12 @@ for call in (
 
 
 def test_functions_that_call_lapack_get_their_estimate():
-    subprocess.run([sys.executable, "-c", START + SOLVES], cwd=ROOT, check=True, timeout=200)
+    subprocess.run([sys.executable, "-c", START + SOLVES], cwd=ROOT, check=True)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It sends a signal.")
 def test_ctrl_c_ends_a_verb_whose_draw_never_does_and_the_process_goes_on():
-    script = (
-        START + "import faulthandler; faulthandler.dump_traceback_later(120, exit=True)" + ENDLESS
-    )
+    script = START + ENDLESS
     with subprocess.Popen(
         [sys.executable, "-c", script], cwd=ROOT, stdout=subprocess.PIPE
     ) as child:

@@ -89,7 +89,7 @@ def trace(name: str, function: Callable[..., Any], *args: PyTree) -> Traced:
     constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
     program, tested = _first_of_its_kind(Program(fingerprint(jaxpr), results, jaxpr))
     if (numbers := hash(_host_numbers([*constants, *scalars]))) not in tested:
-        _require_repeatable(name, closed, _read(function, args)[0])
+        _require_repeatable(name, closed, lambda: _read(function, args)[0])
         tested[:] = [numbers, *tested[:15]]
     return Traced(constants, scalars, program)
 
@@ -152,13 +152,14 @@ def _host_numbers(values: list[Any]) -> Hashable:
     return tuple(contents(np.ravel(x)[:8]) for x in values if not isinstance(x, jax.Array))
 
 
-def _require_repeatable(name: str, *readings: Any) -> None:
+def _require_repeatable(name: str, first: Any, again: Callable[[], Any]) -> None:
     def numbers(closed: Any) -> Hashable:
         operands = [x for equation in jaxprs.nested(closed.eqns) for x in equation.invars]
         literals = [x.val for x in operands + closed.jaxpr.outvars if isinstance(x, core.Literal)]
         return _host_numbers([*closed.consts, *literals])
 
-    if len(set(map(numbers, readings))) > 1:
+    # The first trace may differ for good reason, if it fills a cache.
+    if numbers(first) != (second := numbers(again())) and second != numbers(again()):
         raise ValueError(
             f"{name} gives other numbers each time that it is traced, as np.random does. It is "
             "compiled, so every sample would share one of them. Draw with jax.random, from the "

@@ -57,5 +57,5 @@ def require_fixed_zeros(
     if not jax.eval_shape(zeros, params):
         return jnp.array(True)
     found, pullback = jax.vjp(zeros, params)
-    moves = any_moves(pullback([uneven(x) for x in found]))
+    moves = any_moves(pullback(uneven(found)))
     return require(~moves, f"{_MOVES} A probability of 0 changes. {remedy}")

@@ -13,17 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from pgjax._core.compiling import Jit, run_to_end
+from pgjax._core.tracing import Traced, trace
 from pgjax.arguments import (
     PyTree,
-    any_traced,
     as_count,
+    as_function,
     as_key,
-    as_pytree,
+    is_tracing,
+    key_shape,
     widened,
 )
 from pgjax.engine import mixing
 from pgjax.engine.means import Mean
-from pgjax.engine.states import as_state, like_later_states
+from pgjax.engine.states import as_state, read_kernel
 from pgjax.failure import nan_unless
 from pgjax.hashing import seed_of, threefry
 
@@ -67,13 +70,15 @@ def ergodic_mean(
             f"steps={steps} and warmup={warmup}."
         )
     length = (steps - warmup) // batches
-    start = as_pytree(start) if callable(start) else jax.tree_util.Partial(_given, as_state(start))
-    lengths = np.int32(steps - length * batches), np.int32(length)
-    mean, report = _run(
-        as_pytree(kernel), as_pytree(f), as_key(key), start, *lengths, chains, batches
-    )
-    if not any_traced(report):
-        mixing.require_mixed(mean.value, jax.device_get(report))
+    draw = as_function(start) if callable(start) else lambda key: start
+    first = trace("start", lambda key: as_state(draw(key)), key_shape())
+    move = read_kernel(as_function(kernel), first.shapes)
+    measure = trace("f", lambda x: jax.tree.map(widened, as_function(f)(x)), move.shapes)
+    inputs = move, measure, as_key(key), first, np.int32(steps - length * batches), np.int32(length)
+    if is_tracing(inputs):
+        return _run(*inputs, chains=chains, batches=batches)[0]
+    mean, report = run_to_end(_run.compiled(*inputs, chains=chains, batches=batches), *inputs)
+    mixing.require_mixed(mean.value, jax.device_get(report))
     return mean
 
 
@@ -93,14 +98,15 @@ class _Sum(NamedTuple):
         return _Sum(total, x - (total - self.total))
 
 
-@functools.partial(jax.jit, static_argnames=("chains", "batches"))
+@Jit
 def _run(
-    kernel: Kernel,
-    f: Callable[[PyTree], PyTree],
+    move: Traced,
+    measure: Traced,
     key: jax.Array,
-    start: Callable[[jax.Array], PyTree],
+    start: Traced,
     warmup: jax.Array,
     length: jax.Array,
+    *,
     chains: int,
     batches: int,
 ) -> tuple[Mean, mixing.Report]:
@@ -110,14 +116,8 @@ def _run(
         data = threefry(seed, jnp.arange(chains, dtype=jnp.uint32), t.astype(jnp.uint32))
         return jax.random.wrap_key_data(jnp.stack(data, 1), impl="threefry2x32")
 
-    def move(key: jax.Array, x: PyTree) -> PyTree:
-        return as_state(kernel(key, x))
-
     def step(t: jax.Array, x: PyTree) -> PyTree:
         return jax.vmap(move)(keys(t), x)
-
-    def measure(x: PyTree) -> PyTree:
-        return jax.tree.map(widened, f(x))
 
     def observe(x: PyTree) -> jax.Array:
         return jax.vmap(lambda x: ravel_pytree(measure(x))[0])(x)
@@ -144,8 +144,8 @@ def _run(
         now, added = jax.lax.fori_loop(first, first + length, add, (now, _Sum(zero, zero)))
         return now, added.total / length.astype(zero.dtype)
 
-    starts = jax.vmap(lambda key: as_state(start(key)))(keys(jnp.int32(-1)))
-    starts = like_later_states(starts, step)
+    starts = jax.vmap(start)(keys(jnp.int32(-1)))
+    starts = jax.tree.map(lambda x, like: x.astype(like.dtype), starts, move.shapes)
     now = _Chains(starts, jax.tree.map(mixing.distance, starts, starts))
     firsts = warmup + length * jnp.arange(batches, dtype=jnp.int32)
     now, means = jax.lax.scan(batch, jax.lax.fori_loop(jnp.int32(0), warmup, warm, now), firsts)
@@ -165,7 +165,3 @@ def _summary(
     faults = mixing.faults(centred, floor, stuck)
     value, stderr = map(unravel, nan_unless(~faults.any(), (value, stderr)))
     return Mean(value, stderr, len(means)), mixing.Report(faults, means)
-
-
-def _given(start: PyTree, key: jax.Array) -> PyTree:
-    return start

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from pgjax.arguments import PyTree, named_leaves, widened
+from pgjax.arguments import PyTree, any_key, named_leaves, widened
 
 BATCHES = 8
 """In each chain."""
@@ -83,9 +83,9 @@ def stuck_entries(
     key is truly at a fixed point, and a leaf with no memory has nothing to forget.
     """
     leaves, structure = jax.tree.flatten(jax.tree.map(lambda x: x[0], last))
-    key, kernel, f = jax.random.key(0, impl="threefry2x32"), jax.jit(kernel), jax.jit(f)
+    key = any_key()
     x = jax.tree.unflatten(structure, leaves)
-    sizes = np.array([leaf.size for leaf in jax.tree.leaves(jax.eval_shape(f, x))], int)
+    sizes = np.array([leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda: f(x)))], int)
     stuck = [*map(_stays_put, jax.tree.leaves(last), jax.tree.leaves(farthest))]
     random = np.flatnonzero(_depends(lambda key: kernel(key, x), key)).tolist()
     entries = jnp.zeros(sizes.sum(), bool)

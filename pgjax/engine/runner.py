@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 
 from pgjax import threads
 from pgjax._core.compiling import Jit, Signature, run_to_end
-from pgjax.arguments import MAX_COUNT, Estimator, PyTree, any_traced, widened
+from pgjax.arguments import MAX_COUNT, Estimator, PyTree, is_tracing, widened
 from pgjax.backend import on_cpu, power_of_two_below
 from pgjax.draws import Draws, draw, make_draws
 from pgjax.engine.batching import NO_FAILURE, S, Tally, accumulate
@@ -48,10 +48,10 @@ class Runner:
     def _empty(self) -> Tally:
         return no_draws(shapes=self._plan.shapes)
 
-    @property
+    @functools.cached_property
     def traced(self) -> bool:
         """Whether this is inside `jit` or `vmap`, where results cannot be looked at."""
-        return any_traced((self.draws, self._empty))
+        return is_tracing(self.draws)
 
     def takes_one_call(self, count: int) -> bool:
         return (self._mesh is None and count <= self._plan.most_in_a_moment) or self.traced

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pgjax.arguments import PyTree, is_list_of_numbers, named_leaves, other_structure
+from pgjax._core.tracing import Traced, trace
+from pgjax.arguments import PyTree, is_list_of_numbers, key_shape, named_leaves, other_structure
 
 
 def as_state(x: Any) -> PyTree:
@@ -17,19 +18,22 @@ def as_state(x: Any) -> PyTree:
     return jnp.asarray(x) if as_vector else jax.tree.map(jnp.asarray, x)
 
 
-def like_later_states(x: PyTree, step: Callable[[jax.Array, PyTree], PyTree]) -> PyTree:
-    """Gives a start such as 0 the dtypes that the kernel returns."""
-    for _ in range(2):  # One leaf may pass its dtype on to another.
-        later = jax.eval_shape(step, jnp.int32(0), x)
+def read_kernel(kernel: Callable[[jax.Array, PyTree], PyTree], start: PyTree) -> Traced:
+    """Traces it for the dtypes that it returns, which a start such as 0 may not have."""
+    x = start
+    for _ in range(3):  # One leaf may pass its dtype on to another.
+        traced = trace("The kernel", lambda key, x: as_state(kernel(key, x)), key_shape(), x)
+        later = traced.shapes
         if jax.tree.structure(later) != jax.tree.structure(x):  # type: ignore[operator]
             raise other_structure("kernel(key, x)", later, "start", x)
-        for (name, a), b in zip(
-            named_leaves("start", x).items(), jax.tree.leaves(later), strict=True
-        ):
+        pairs = list(zip(named_leaves("start", x).items(), jax.tree.leaves(later), strict=True))
+        for (name, a), b in pairs:
             if a.shape != b.shape:
                 raise ValueError(
-                    f"{name} has shape {a.shape[1:]}, but the kernel returns {b.shape[1:]}. "
+                    f"{name} has shape {a.shape}, but the kernel returns {b.shape}. "
                     "Both are the state of one chain."
                 )
-        x = jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), x, later)
-    return x
+        if all(a.dtype == b.dtype for (_, a), b in pairs):
+            break
+        x = later
+    return traced

@@ -143,7 +143,7 @@ def _fails(
     enough: jax.Array,
 ) -> jax.Array:
     """Draws `least` batches, or up to `enough` if the step has changed hardly any sample."""
-    observe, direction = jax.jit(observe), jax.tree.map(_inward, params)
+    observe, direction = jax.jit(observe), jax.tree.map(_inward, params, uneven(params))
 
     def add_batch(state: _State) -> _State:
         keys = hashing.random_keys(seed, state.batches, (batch,))
@@ -171,10 +171,10 @@ def _fails(
     return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.peaks.reach).any()
 
 
-def _inward(x: jax.Array) -> jax.Array:
+def _inward(x: jax.Array, weights: jax.Array) -> jax.Array:
     """A direction away from 0, and from 1 too, so that a rate or a probability stays one."""
     down = (x < 0) | ((x > 0.5) & (x <= 1))
-    length = jnp.maximum(jnp.abs(x), 1) * uneven(x) / 3
+    length = jnp.maximum(jnp.abs(x), 1) * weights / 3
     return jnp.where(jnp.isfinite(x), jnp.where(down, -length, length), 0)
 
 

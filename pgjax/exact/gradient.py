@@ -50,11 +50,12 @@ class FixedPolicy:
         undefined = np.isnan(advantages)
         if undefined.any():
             advantages = np.where(undefined, 0, advantages)
-        on_log_probs, never = self.probs * advantages, self.probs == 0
+        on_log_probs, on_probs = self.probs * advantages, np.zeros(advantages.shape, self.dtype)
+        never = (self.probs == 0) & (self.inputs[0].shapes.probs is not None)
         # Scaled, so that a tiny or huge gradient stays within the range of the policy's dtype.
-        scale = max(on_log_probs.max(), -on_log_probs.min()) or 1
+        least = 1e-30 * np.abs(advantages[never]).max(initial=0)
+        scale = max(on_log_probs.max(), -on_log_probs.min(), least) or 1
         on_log_probs /= scale
-        on_probs = np.zeros(never.shape, self.dtype)
         on_probs[never] = advantages[never] / scale
         scaled: list[Any] = [on_log_probs.astype(self.dtype), on_probs]
         grad, reaches_undefined = _pull_back(*self.inputs, PolicyTable(*scaled), undefined)

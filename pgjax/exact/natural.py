@@ -84,7 +84,7 @@ def _log_probs(policy: FixedPolicy) -> np.ndarray:
     least = 1024 * float(jnp.finfo(policy.dtype).tiny)
     if policy.probs.min() >= least:
         return np.log(policy.probs)
-    table = tabulate(*policy.inputs, policy.probs.shape[1])
+    table = tabulate(*policy.inputs)
     lost = False if table.probs is None else policy.probs < least
     return np.where(lost, -np.inf, np.asarray(table.log_probs, np.float64))
 

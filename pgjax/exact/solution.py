@@ -40,7 +40,7 @@ class Solution:
         advantages: Σ_t γᵗ P(s_t = s) (q_t(s, a) − v_t(s)), the weights on ∇π(a | s) in ∇J.
         error_bound: A bound on the solve's error in `value`, from its residual and its rounding.
             It leaves out the rounding in the policy's own probabilities.
-        method: "LU", "sweeps", "BiCGSTAB" or "backward induction".
+        method: "LU", "sweeps", "BiCGSTAB", "GTH" or "backward induction".
         mdp: The problem.
         policy: The policy at its params, from which `check` works out what a mistake would give.
     """

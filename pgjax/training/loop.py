@@ -9,14 +9,14 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from pgjax.arguments import Estimator, PyTree, any_traced, as_count, as_function
+from pgjax.arguments import Estimator, PyTree, any_traced, as_count, as_function, as_params
 from pgjax.backend import aimed_at
 from pgjax.engine.averaged import Averaged
 from pgjax.engine.devices import as_mesh, replicated
 from pgjax.engine.runner import Runner
 from pgjax.training.run import Run
 from pgjax.training.slices import in_slices
-from pgjax.training.step import require_optimizer
+from pgjax.training.step import drawn_at, require_optimizer
 from pgjax.training.task import Progress, in_one_scan, make_task
 
 _MOST_TESTED = 1024  # Draws for which the first params are tested. Later ones test their own.
@@ -60,10 +60,10 @@ def train(
     first = start_step if any_traced(start_step) else as_count("start_step", start_step, least=0)
     monitor, mesh = None if monitor is None else as_function(monitor), mesh if count > 1 else None
     with aimed_at(mesh, params):
-        runner = Runner(estimator, key, params, args)
+        runner = Runner(estimator, key, drawn_at(params := as_params(params)), args)
         given = runner.draws._replace(params=None)
-        opt_state = optimizer.init(runner.draws.params) if opt_state is None else opt_state
-        start = Progress(runner.draws.params, opt_state, np.int32(0) + first, np.True_)
+        opt_state = optimizer.init(params) if opt_state is None else opt_state
+        start = Progress(params, opt_state, np.int32(0) + first, np.True_)
         if mesh is not None and not (runner.traced or any_traced(start)):
             given, start = replicated((given, start), mesh)
         task, start = make_task(given, start, optimizer, monitor, count, mesh)

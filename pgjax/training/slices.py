@@ -20,6 +20,7 @@ from pgjax.engine.averaged import Averaged
 from pgjax.engine.devices import at_home
 from pgjax.engine.runner import why_it_fails
 from pgjax.training.run import Run, TrainingFailed, TrainingInterrupted
+from pgjax.training.step import drawn_at
 from pgjax.training.task import Progress, Task
 
 _SLICE_SECONDS, _MESH_STEPS = 0.1, 32
@@ -82,7 +83,9 @@ def in_slices(
                     bar.set_postfix_str(f"value {values.mean():.6g}", refresh=False)
                 bar.update(taken)
         if not (last := done[0]).ok:
-            cause = _cause(estimator, task.draws._replace(params=last.params), int(last.step))
+            cause = _cause(
+                estimator, task.draws._replace(params=drawn_at(last.params)), int(last.step)
+            )
             raise TrainingFailed(f"Step {last.step} failed. {cause}", so_far())
     except KeyboardInterrupt:
         raise TrainingInterrupted(f"Stopped before step {done[0].step}.", so_far()) from None

@@ -38,6 +38,11 @@ def require_optimizer(optimizer: Any) -> None:
         raise TypeError(f"Expected an optimiser such as optax.adam(0.1), but got {optimizer!r}.")
 
 
+def drawn_at(params: PyTree) -> PyTree:
+    """The params that an estimator is given."""
+    return params.fast if isinstance(params, optax.LookaheadParams) else params
+
+
 def ascend(
     estimator: Estimator,
     optimizer: optax.GradientTransformation,
@@ -89,7 +94,7 @@ def _ascend(
         lambda downhill, scale: (jax.tree.map(lambda g: (scale * g).astype(g.dtype), downhill),),
     )
 
-    here = params.fast if isinstance(params, optax.LookaheadParams) else params
+    here = drawn_at(params)
     value, downhill = descent(here)
     loss = Loss(here, as_loss(value), downhill, loss_at)
     # Optax's names for the loss, which an optimiser of your own may ask for.

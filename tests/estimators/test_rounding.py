@@ -97,4 +97,4 @@ def test_a_squashed_normal_is_scored_before_it_is_squashed(library):
         return squashed(library, loc, 1.0)
 
     run = pgjax.sample_episodes(one_step(), policy, KEY, 10.0, episodes=4096, max_steps=1)
-    assert run.log_probs.mean() == pytest.approx(17.195, abs=4 * run.log_probs.std() / 64)
+    assert run.log_probs.mean() == pytest.approx(17.195, abs=4 * float(run.log_probs.std()) / 64)

@@ -57,7 +57,7 @@ def test_the_score_follows_a_jump_unless_params_move_it():
 def test_every_way_of_drawing_meets_the_refusal():
     estimator = pgjax.pathwise(above(1), standard)
     assert np.isnan(jax.jit(lambda p: pgjax.estimate(estimator, KEY, p).grad)(0.0))
-    with pytest.raises(pgjax.TrainingFailed, match="Step 0 failed. f jumps") as caught:
+    with pytest.raises(pgjax.TrainingFailed, match=r"Step 0 failed\. f jumps") as caught:
         pgjax.train(estimator, optax.sgd(0.1), KEY, 0.0, steps=3)
     assert caught.value.run.params == 0
     draws = jax.vmap(estimator, (0, None))(jax.random.split(KEY, 1024), 0.0)[1]

@@ -1,5 +1,6 @@
 import _thread
 import pathlib
+import signal
 import subprocess
 import sys
 import threading
@@ -81,7 +82,11 @@ def test_resumes_exactly_with_no_new_compilation(compilations):
     np.testing.assert_array_equal(rest.values, whole.values[7:])
 
 
-def test_ctrl_c_leaves_a_run_that_can_be_resumed():
+def test_ctrl_c_leaves_a_run_that_can_be_resumed(request):
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     pgjax.train(hill, ADAM, KEY, START, steps=1)
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt) as caught:
