@@ -96,6 +96,11 @@ def two_normals(logit: float, gap: float) -> Law:
     return mixed(expit(logit), normal(gap, 1), normal(0, 1))
 
 
+def clipped(frozen: Any) -> Law:
+    ends = weighted([-1, 1], np.array([frozen.cdf(-1), frozen.sf(1)]) + 1e-300)
+    return mixed(frozen.cdf(-1) + frozen.sf(1), ends, continuous(frozen, -1, 1))
+
+
 def negative_binomial(n: float, p: float) -> Law:
     return discrete(stats.nbinom(n, p))
 
@@ -249,13 +254,13 @@ for kind, ends in (("Left", (0.0, None)), ("Right", (None, 1.0)), ("TwoSided", (
         [(2, 3), (0.01, 0.01), (2, 30), (40, 10)],
     )
 add(
-    lambda *p: normal(*p).mapped(lambda x: np.clip(x, -1, 1)),
+    lambda *p: clipped(stats.norm(*p)),
     TAILS,
     distrax_Clipped=lambda *p: distrax.Clipped(distrax.Normal(*p), -1.0, 1.0),
     distrax_ClippedNormal=lambda *p: distrax.ClippedNormal(*p, -1.0, 1.0),
 )
 add(
-    lambda *p: continuous(stats.logistic(*p)).mapped(lambda x: np.clip(x, -1, 1)),
+    lambda *p: clipped(stats.logistic(*p)),
     TAILS,
     distrax_ClippedLogistic=lambda *p: distrax.ClippedLogistic(*p, -1.0, 1.0),
 )

@@ -78,7 +78,7 @@ class Jit(Generic[T]):
 
 def run_to_end(program: Callable[..., T], *args: PyTree) -> T:
     """Runs what `Jit.compiled` gave, however long that takes, unless Ctrl-C comes first."""
-    return threads.interruptibly(lambda: jax.block_until_ready(program(*args)))
+    return jax.block_until_ready(threads.interruptibly(lambda: program(*args)))
 
 
 def _place(x: jax.Array) -> Hashable:

@@ -82,16 +82,24 @@ def unplaced() -> contextlib.AbstractContextManager[Any]:
 
 def trace(name: str, function: Callable[..., Any], *args: PyTree) -> Traced:
     """Reads `function`, for arguments like these. `name` is what errors call it."""
-    with _remedies(name):
-        closed, results = _read(function, args)
-    jaxpr, scalars = _with_numbers_as_inputs(closed.jaxpr)
-    # A NumPy array is copied, since it may later be changed in place.
-    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
-    program, tested = _first_of_its_kind(Program(fingerprint(jaxpr), results, jaxpr))
-    if (numbers := hash(_host_numbers([*constants, *scalars]))) not in tested:
-        _require_repeatable(name, closed, lambda: _read(function, args)[0])
-        tested[:] = [numbers, *tested[:15]]
-    return Traced(constants, scalars, program)
+
+    def read() -> Traced:
+        with _remedies(name):
+            return _read(function, args)
+
+    first = read()
+    if hash(_numbers(first)) in _first_of_its_kind(first.program)[1]:
+        return first
+    # The first trace may differ for good reason, if it fills a cache.
+    if not _alike(first, traced := read()) and not _alike(traced, read()):
+        raise ValueError(
+            f"{name} gives other numbers each time that it is traced, as np.random does. It is "
+            "compiled, so every sample would share one of them. Draw with jax.random, from the "
+            "key. For an estimator that is not JAX, use check_samples."
+        )
+    repeatable = _first_of_its_kind(traced.program)[1]
+    repeatable[:] = [hash(_numbers(traced)), *repeatable[:15]]
+    return traced
 
 
 def trace_by_params(
@@ -111,15 +119,19 @@ def trace_by_params(
     return trace(name, narrowed, wide, *args)
 
 
-def _read(function: Callable[..., Any], args: tuple[PyTree, ...]) -> tuple[Any, Any]:
+def _read(function: Callable[..., Any], args: tuple[PyTree, ...]) -> Traced:
     # The lambda is new each time, or JAX would answer from its own cache.
     closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*args)
-    return closed, jax.tree.structure(shapes)
+    jaxpr, scalars = _with_numbers_as_inputs(closed.jaxpr)
+    # A NumPy array is copied, since it may later be changed in place.
+    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+    program = Program(fingerprint(jaxpr), jax.tree.structure(shapes), jaxpr)
+    return Traced(constants, scalars, _first_of_its_kind(program)[0])
 
 
 @functools.lru_cache(maxsize=64)
 def _first_of_its_kind(program: Program) -> tuple[Program, list[int]]:
-    """Equal programs become one object, which is quick to compare. The list is its to keep."""
+    """Equal programs become one object. Its list has the hashes of numbers that it has repeated."""
     return program, []
 
 
@@ -147,24 +159,20 @@ def _with_numbers_as_inputs(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndar
     return jaxpr.replace(constvars=[], invars=inputs, eqns=equations), scalars
 
 
-def _host_numbers(values: list[Any]) -> Hashable:
-    """The first few entries of each."""
-    return tuple(contents(np.ravel(x)[:8]) for x in values if not isinstance(x, jax.Array))
+def _numbers(traced: Traced) -> Hashable:
+    """Its scalars, and the first entries of its NumPy arrays."""
+    arrays = (x.ravel()[:8] for x in traced.constants if isinstance(x, np.ndarray))
+    return tuple(x.tobytes() for x in (*traced.scalars, *arrays))
 
 
-def _require_repeatable(name: str, first: Any, again: Callable[[], Any]) -> None:
-    def numbers(closed: Any) -> Hashable:
-        operands = [x for equation in jaxprs.nested(closed.eqns) for x in equation.invars]
-        literals = [x.val for x in operands + closed.jaxpr.outvars if isinstance(x, core.Literal)]
-        return _host_numbers([*closed.consts, *literals])
+def _alike(*pair: Traced) -> bool:
+    """Whether all their numbers agree. Their programs may differ in a callback's identity."""
 
-    # The first trace may differ for good reason, if it fills a cache.
-    if numbers(first) != (second := numbers(again())) and second != numbers(again()):
-        raise ValueError(
-            f"{name} gives other numbers each time that it is traced, as np.random does. It is "
-            "compiled, so every sample would share one of them. Draw with jax.random, from the "
-            "key. For an estimator that is not JAX, use check_samples."
-        )
+    def literals(jaxpr: core.Jaxpr) -> Hashable:
+        operands = [*jaxpr.outvars, *(x for e in jaxprs.nested(jaxpr.eqns) for x in e.invars)]
+        return tuple(contents(x.val) for x in operands if isinstance(x, core.Literal))
+
+    return len({(_numbers(x), literals(x.program.jaxpr)) for x in pair}) == 1
 
 
 @contextlib.contextmanager

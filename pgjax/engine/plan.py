@@ -45,7 +45,7 @@ class Program(NamedTuple):
         batches = min(self.pace.batches, math.ceil((stop - start) / self.width))
         began, end = time.perf_counter(), min(start + batches * self.width, stop)
         tally = self.compiled(draws, tally, np.int32(start), np.int32(end))
-        tally.failure.block_until_ready()
+        np.asarray(tally.failure)  # block_until_ready would keep taking the GIL, even during exit.
         self.pace.batches = math.ceil(batches * _SLICE_SECONDS / (time.perf_counter() - began))
         return tally, end
 

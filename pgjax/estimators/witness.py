@@ -108,15 +108,10 @@ class _Sums(NamedTuple):
 
     witness: jax.Array
     squares: jax.Array
-    change: jax.Array  # |h(θ + Δ) − h(θ)|
+    change: jax.Array  # |h(θ + Δ) − h(θ)|, or the integral if that is larger.
     size: jax.Array  # |h|
     quadrature: jax.Array  # Simpson's rule less the trapezoid's, which bounds its error.
     samples: jax.Array
-
-
-class _Peaks(NamedTuple):
-    change: jax.Array
-    reach: jax.Array  # The most that one more sample might add to the witness.
 
 
 class _State(NamedTuple):
@@ -124,14 +119,19 @@ class _State(NamedTuple):
     step: jax.Array  # The first batch takes none, and only finds how long one should be.
     longest: jax.Array
     sums: _Sums
-    peaks: _Peaks
+    reach: jax.Array  # The most that one more sample might add to the witness.
+
+    @property
+    def stderr(self) -> jax.Array:
+        """That of Σ w."""
+        witness, squares, *_, samples = self.sums
+        return jnp.sqrt(jnp.maximum(squares - witness**2 / jnp.maximum(samples, 1), 0))
 
     def excess(self, deviations: float) -> jax.Array:
         """By how much Σ w exceeds so many standard errors, and all that is of no account."""
-        witness, squares, change, size, quadrature, samples = self.sums
-        spread = jnp.sqrt(jnp.maximum(squares - witness**2 / jnp.maximum(samples, 1), 0))
+        witness, _, change, size, quadrature, _ = self.sums
         harmless = _HARMLESS * change + 16 * jnp.finfo(size.dtype).eps * size + jnp.abs(quadrature)
-        return jnp.abs(witness) - harmless - deviations * spread
+        return jnp.abs(witness) - harmless - deviations * self.stderr
 
 
 def _fails(
@@ -142,33 +142,36 @@ def _fails(
     least: jax.Array,
     enough: jax.Array,
 ) -> jax.Array:
-    """Draws `least` batches, or up to `enough` if the step has changed hardly any sample."""
+    """Draws `least` batches, or up to `enough` while a jump could hide in the noise."""
     observe, direction = jax.jit(observe), jax.tree.map(_inward, params, uneven(params))
 
     def add_batch(state: _State) -> _State:
         keys = hashing.random_keys(seed, state.batches, (batch,))
-        sums, peaks, speed = _along_step(lambda p: observe(p, keys), params, direction, state.step)
-        finite = jnp.isfinite(jnp.stack([*sums, *peaks])).all()  # Or the step has gone too far.
+        sums, reach, speed = _along_step(lambda p: observe(p, keys), params, direction, state.step)
+        finite = jnp.isfinite(jnp.stack([*sums, reach])).all()  # Or the step has gone too far.
         counts, longest = finite & (state.step > 0), state.longest / jnp.where(finite, 1, 4)
         return _State(
             state.batches + 1,
             jnp.fmin(_STEP / speed, longest).astype(longest.dtype),
             longest,
             jax.tree.map(lambda a, b: a + jnp.where(counts, b, 0), state.sums, sums),
-            jax.tree.map(lambda a, b: jnp.maximum(a, jnp.where(counts, b, 0)), state.peaks, peaks),
+            jnp.maximum(state.reach, jnp.where(counts, reach, 0)),
         )
 
     def undecided(state: _State) -> jax.Array:
         done = (state.batches - 1).astype(jnp.float32)
-        few = (state.sums.change <= _UNSEEN * state.peaks.change).all() & (done < enough)
-        doubtful = (few | (state.excess(_SUSPICIOUS) > 0).any()) & (done < _LAST_BATCH)
-        return (done < jnp.minimum(least, _LAST_BATCH)) | doubtful
+        # Without a score, a continuous h leaves little noise.
+        noisy = (not scored) & (state.stderr >= 2 * _HARMLESS * state.sums.change).any()
+        suspicious = (state.excess(_SUSPICIOUS) > 0).any()
+        wanted = (done < least) | (noisy & (done < jnp.maximum(enough, 64))) | suspicious
+        return wanted & (done < _LAST_BATCH)
 
-    like = jax.eval_shape(observe, params, hashing.random_keys(seed, jnp.int32(0), (batch,))).values
-    zero = jnp.zeros(like.shape[1], like.dtype)
-    start = _State(jnp.int32(0), zero[0], zero[0] + _STEP, _Sums(*[zero] * 6), _Peaks(zero, zero))
+    like = jax.eval_shape(observe, params, hashing.random_keys(seed, jnp.int32(0), (batch,)))
+    scored = like.log_probs is not None
+    zero = jnp.zeros(like.values.shape[1] + scored, like.values.dtype)
+    start = _State(jnp.int32(0), zero[0], zero[0] + _STEP, _Sums(*[zero] * 6), zero)
     end = jax.lax.while_loop(undecided, add_batch, start)
-    return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.peaks.reach).any()
+    return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.reach).any()
 
 
 def _inward(x: jax.Array, weights: jax.Array) -> jax.Array:
@@ -180,8 +183,8 @@ def _inward(x: jax.Array, weights: jax.Array) -> jax.Array:
 
 def _along_step(
     observe: Callable[[PyTree], Observed], params: PyTree, direction: PyTree, step: jax.Array
-) -> tuple[_Sums, _Peaks, jax.Array]:
-    """One batch's sums and peaks, and how many spreads its samples move in a step of 1."""
+) -> tuple[_Sums, jax.Array, jax.Array]:
+    """One batch's sums and reach, and how many spreads its samples move in a step of 1."""
 
     def displacement(x: jax.Array, u: jax.Array) -> jax.Array:
         """The direction of the step as it is rounded."""
@@ -196,19 +199,24 @@ def _along_step(
     direction = jax.tree.map(displacement, params, direction)
     seen, rates = jax.vmap(at)(jnp.array([0, 0.5, 1], step.dtype))
     h, slopes = seen.values, rates.values  # [3, samples, statistics]
-    speeds = [_speed(h[0], slopes[0])]
+    speeds, unseen = [_speed(h[0], slopes[0])], jnp.ptp(h[0], 0)
     if rates.log_probs is not None:
-        slopes += (h - jax.vmap(others_mean)(h)) * rates.log_probs[..., None].astype(h.dtype)
-        speeds.append(jnp.abs(rates.log_probs[0]).mean())
+        scores = rates.log_probs[..., None].astype(h.dtype)
+        slopes += (h - jax.vmap(others_mean)(h)) * scores
+        speeds.append(jnp.abs(scores[0]).mean())
+        # A last statistic is h = 1 with no baseline: the mean of the score is zero.
+        h, slopes = jnp.dstack([h, jnp.ones_like(scores)]), jnp.dstack([slopes, scores])
+        unseen = jnp.ones_like(h[0, 0])  # The statistics of scored samples are of this size.
     if seen.positions is not None and rates.positions is not None:
         speeds.append(_speed(seen.positions[0], rates.positions[0]))
 
     change = h[2] - h[0]
     simpson = step * (slopes[0] + 4 * slopes[1] + slopes[2]) / 6
     w, trapezoid = change - simpson, step * (slopes[0] + slopes[2]) / 2
-    terms = w, w**2, jnp.abs(change), jnp.abs(h[0]), simpson - trapezoid, jnp.ones_like(w)
-    peaks = _Peaks(jnp.abs(change).max(0), jnp.maximum(jnp.abs(w).max(0), jnp.ptp(h[0], 0)))
-    return _Sums(*(x.sum(0) for x in terms)), peaks, jnp.array(speeds, step.dtype).max()
+    size = jnp.maximum(jnp.abs(change), jnp.abs(simpson))
+    terms = w, w**2, size, jnp.abs(h[0]), simpson - trapezoid, jnp.ones_like(w)
+    reach = jnp.maximum(jnp.abs(w).max(0), unseen)
+    return _Sums(*(x.sum(0) for x in terms)), reach, jnp.array(speeds, step.dtype).max()
 
 
 def _speed(x: jax.Array, rates: jax.Array) -> jax.Array:
@@ -243,9 +251,9 @@ def score_observer(found: Callable[[PyTree], list[Variable]], params: PyTree, ke
 
         return jax.vmap(one)(keys)
 
-    pilot = columns(draw(found(params), jax.random.split(key, 16)))
-    centre = centred_mean(pilot)[None]
-    spread = jnp.abs(pilot - centre).mean(0, keepdims=True)
+    pilot = columns(draw(found(params), jax.random.split(key, 9)))
+    centre = jnp.median(pilot, 0, keepdims=True)
+    spread = jnp.median(jnp.abs(pilot - centre), 0, keepdims=True)
     spread = jnp.where(spread > 0, spread, jnp.where(centre == 0, 1, jnp.abs(centre)))
 
     def observe(moved: PyTree, keys: jax.Array) -> Observed:

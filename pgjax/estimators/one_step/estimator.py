@@ -92,7 +92,8 @@ class OneStep:
         valid &= require(
             jnp.isfinite(value),
             "f, its baseline or control, or the log probability is not finite at a sample. Look "
-            "for NaN in params and args, an overflow, or parameters outside their range.",
+            "for NaN in params and args, an overflow, parameters outside their range, or a sample "
+            "that rounds to the edge of its own.",
         )
         return spoiled_unless(valid, (value, grad))
 
