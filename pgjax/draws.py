@@ -32,10 +32,12 @@ class Test(Protocol):
     @property
     def causes(self) -> tuple[str, ...]: ...
 
-    def faults(self, key: jax.Array, params: PyTree, args: PyTree, draws: jax.Array) -> jax.Array:
-        """With an effort that suits a mean of so many draws."""
+    def faults(
+        self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree, draws: jax.Array
+    ) -> jax.Array:
+        """With an effort that suits a mean of so many draws. `grad` is a hint of where to look."""
 
-    def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree) -> jax.Array:
+    def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree) -> jax.Array:
         """The same for a single draw. Most keys pass untested."""
 
 
@@ -58,7 +60,7 @@ def _tested_draw(
     wide, test = jax.tree.map(widened, params), reading.test
     drawn = reading.draw(key, wide, *args)
     if test is not None:
-        faults = test.now_and_then(key, wide, args)
+        faults = test.now_and_then(key, wide, args, drawn[1])
         valid = [require(~faults[i], cause) for i, cause in enumerate(test.causes)]
         drawn = spoiled_unless(jnp.array(valid).all(), drawn)
     return drawn[0], jax.tree.map(lambda g, p: g.astype(p.dtype), drawn[1], params)

@@ -124,3 +124,66 @@ def test_a_policy_may_hold_a_batched_loop():
 
 def test_half_precision_params():
     assert_unbiased(CORRIDOR, shared_policy, jnp.array([0, 1], jnp.bfloat16), draws=32, power=0.1)
+
+
+@pytest.mark.parametrize(
+    ("read", "same"),
+    [
+        (lambda p, s: p.at[s].get(mode="clip"), [0, 1, 1]),
+        (lambda p, s: p.at[s].get(mode="fill", fill_value=0), [0, 1, 2]),
+        (lambda p, s: jnp.take(p, s, axis=0, mode="clip"), [0, 1, 1]),
+        (lambda p, s: jnp.zeros(2).at[s].set(1, mode="drop") @ p, [0, 1, 2]),
+        (lambda p, s: jax.lax.cond(s < 2, lambda: p[s], lambda: p[0]), [0, 1, 0]),
+    ],
+)
+def test_indexing_past_the_end_on_purpose_is_accepted(read, same):
+    mdp, table = pgjax.envs.short_corridor(), np.array([[1.0, 0], [0, 2], [0, 0]])
+    found = pgjax.solve(mdp, lambda p, s: pgjax.Categorical(read(p, s)), table[:2])
+    assert found.value == pytest.approx(
+        pgjax.solve(mdp, pgjax.softmax_policy, table[[*same, 0]]).value
+    )
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda p, s: p[s],  # It traces as the first of those above does.
+        lambda p, s: p[jnp.array([s, 0])].sum(0),
+        lambda p, s: jax.lax.cond(s > 0, lambda: jax.jit(lambda: p[s])(), lambda: p[0]),
+    ],
+)
+def test_indexing_past_the_end_by_accident_is_refused(read):
+    with pytest.raises(ValueError, match="in state 2: its table has too few rows"):
+        pgjax.solve(
+            pgjax.envs.short_corridor(), lambda p, s: pgjax.Categorical(read(p, s)), np.eye(2)
+        )
+
+
+@pytest.mark.parametrize(
+    ("read", "remedy"),
+    [
+        (lambda p, s: p["logits"][p["rows"][s]], "Close over integers"),
+        (lambda p, s: np.eye(4, 2)[s] @ p["logits"], r"Wrap a table in jnp\.asarray"),
+    ],
+)
+def test_an_index_that_jax_cannot_take_has_a_remedy(read, remedy):
+    params = {"logits": np.eye(2), "rows": np.array([0, 1, 0, 0])}
+    with pytest.raises(TypeError, match=remedy):
+        pgjax.solve(pgjax.envs.short_corridor(), lambda p, s: pgjax.Categorical(read(p, s)), params)
+
+
+@pytest.mark.parametrize("layer", ["BatchNorm", "Dropout"])
+def test_the_state_of_an_nnx_model_is_not_taken_for_weights(layer):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rngs, size = nnx.Rngs(0), {"BatchNorm": 2, "Dropout": 0.5}[layer]
+    model = nnx.Sequential(nnx.Embed(4, 2, rngs=rngs), getattr(nnx, layer)(size, rngs=rngs))
+    model.eval()
+    graph, weights, rest = nnx.split(model, nnx.Param, ...)
+
+    def policy(params, state):
+        return pgjax.Categorical(nnx.merge(graph, params, rest)(state))
+
+    with pytest.raises(TypeError, match=r"nnx\.split\(model, nnx\.Param, \.\.\.\)"):
+        pgjax.solve(pgjax.envs.short_corridor(), policy, nnx.split(model)[1])
+    grad = pgjax.solve(pgjax.envs.short_corridor(), policy, weights).grad
+    assert np.any(jax.tree.leaves(grad)[0])

@@ -105,10 +105,10 @@ def variables(
             _require_reparameterized(q, bases)
         z = adapter.example(base)
         if not isinstance(base, Normal | Bernoulli | Categorical):
-            sample, drawn = functools.partial(adapter.sample, base), base
+            sample = functools.partial(adapter.sample, base)
             base = Opaque(
                 trace("sample", sample, key_shape()),
-                None if pathwise else trace("log_prob", lambda z: widened(drawn.log_prob(z)), z),
+                None if pathwise else trace("log_prob", functools.partial(_scored, base), z),
                 None if coupled_key is None else trace("sample", sample, coupled_key),
             )
         return Variable(
@@ -123,6 +123,14 @@ def variables(
         )
 
     return jax.tree.map(variable, wholes, is_leaf=adapter.is_distribution)
+
+
+def _scored(q: Any, z: PyTree) -> jax.Array:
+    try:
+        return widened(q.log_prob(z))
+    except (ValueError, NotImplementedError) as error:
+        name = type(q).__name__
+        raise TypeError(f"The log_prob of {name} does not take its own samples: {error}") from error
 
 
 def is_variable(x: Any) -> bool:

@@ -81,7 +81,7 @@ def estimate(
     with aimed_at(as_mesh(mesh), params):
         runner = Runner(estimator, key, params, args, mesh)
         result = _mean(runner, count, precision, max_draws)
-        sound = runner.test(result.draws)
+        sound = runner.test(result.grad, result.draws)
     return result if sound is None else spoiled_unless(sound, result)
 
 

@@ -56,13 +56,13 @@ class Runner:
     def takes_one_call(self, count: int) -> bool:
         return (self._mesh is None and count <= self._plan.most_in_a_moment) or self.traced
 
-    def test(self, count: int) -> jax.Array | None:
+    def test(self, grad: PyTree, count: int) -> jax.Array | None:
         """Tests what a mean of so many draws assumes. If traced, it returns whether that holds."""
         if (test := self.draws.reading.test) is None:
             return None
+        inputs = self.draws, grad, np.int32(count)
         if self.traced:
-            return ~_faults(self.draws, np.int32(count)).any()
-        inputs = self.draws, np.int32(count)
+            return ~_faults(*inputs).any()
         faults = np.asarray(run_to_end(_faults.compiled(*inputs), *inputs))
         if faults.any():
             raise ValueError(test.causes[faults.argmax()])
@@ -152,10 +152,10 @@ def why_it_fails(estimator: Estimator, draws: Draws, index: int) -> str | None:
 
 
 @Jit
-def _faults(draws: Draws, count: jax.Array) -> jax.Array:
+def _faults(draws: Draws, grad: PyTree, count: jax.Array) -> jax.Array:
     reading, key, params, args = draws
     assert reading.test is not None
-    return reading.test.faults(key, jax.tree.map(widened, params), args, count)
+    return reading.test.faults(key, jax.tree.map(widened, params), args, grad, count)
 
 
 @Jit

@@ -72,35 +72,38 @@ class Witness:
         return tuple(doubt.cause for doubt in self.doubts)
 
     @property
-    def _batch(self) -> int:
+    def batch(self) -> int:
         return max(min(room() // self.size, room() // 32), min(16, 2**22 // self.size), 2)
 
-    def faults(self, key: jax.Array, params: PyTree, args: PyTree, draws: jax.Array) -> jax.Array:
-        batches = draws.astype(jnp.float32) * (self.samples / self._batch)
+    def faults(
+        self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree, draws: jax.Array
+    ) -> jax.Array:
+        batches = draws.astype(jnp.float32) * (self.samples / self.batch)
         # Cheap samples are tested more, so that a bias of a few standard errors shows.
-        cheap = jnp.minimum(batches / 4, room() / 2 / (self._batch * self.size))
-        fixed, params, args = jax.lax.stop_gradient((self, params, args))
-        return fixed._faults(key, params, args, jnp.maximum(batches / _SHARE, cheap), batches)
+        cheap = jnp.minimum(batches / 4, room() / 2 / (self.batch * self.size))
+        inputs = jax.lax.stop_gradient((self, key, params, args, grad))
+        return _faults(*inputs, jnp.maximum(batches / _SHARE, cheap), batches)
 
-    def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree) -> jax.Array:
-        chance = max(self.samples / (_SHARE * 2 * self._batch), 1 / 1024)
+    def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree) -> jax.Array:
+        chance = max(self.samples / (_SHARE * 2 * self.batch), 1 / 1024)
         due = jax.random.uniform(jax.random.fold_in(key, _STREAM + 1)) < chance
-        batches = jnp.float32(max(chance, 1))
-        fixed, params, args = jax.lax.stop_gradient((self, params, args))
+        inputs, batches = jax.lax.stop_gradient((self, key, params, args, grad)), max(chance, 1)
         return one_at_a_time(  # Under vmap, a `cond` would test every key.
             lambda: jax.lax.cond(
                 due,
-                lambda: fixed._faults(key, params, args, batches, batches),
+                lambda: _faults(*inputs, batches, batches),
                 lambda: jnp.zeros(len(self.doubts), bool),
             )
         )
 
-    def _faults(
-        self, key: jax.Array, params: PyTree, args: PyTree, least: jax.Array, enough: jax.Array
-    ) -> jax.Array:
-        key = jax.random.fold_in(key, _STREAM)
-        seed, observers = hashing.seed_of(key), (x.observer(params, args, key) for x in self.doubts)
-        return jnp.stack([_fails(x, seed, params, self._batch, least, enough) for x in observers])
+
+def _faults(
+    test: Witness, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree, *batches: Any
+) -> jax.Array:
+    key = jax.random.fold_in(key, _STREAM)
+    line, seed = (params, _direction(params, grad)), hashing.seed_of(key)
+    observers = (doubt.observer(params, args, key) for doubt in test.doubts)
+    return jnp.stack([_fails(x, seed, *line, test.batch, *batches) for x in observers])
 
 
 class _Sums(NamedTuple):
@@ -138,12 +141,13 @@ def _fails(
     observe: Observe,
     seed: jax.Array,
     params: PyTree,
+    direction: PyTree,
     batch: int,
     least: jax.Array,
     enough: jax.Array,
 ) -> jax.Array:
     """Draws `least` batches, or up to `enough` while a jump could hide in the noise."""
-    observe, direction = jax.jit(observe), jax.tree.map(_inward, params, uneven(params))
+    observe = jax.jit(observe)  # Traced once.
 
     def add_batch(state: _State) -> _State:
         keys = hashing.random_keys(seed, state.batches, (batch,))
@@ -174,11 +178,20 @@ def _fails(
     return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.reach).any()
 
 
-def _inward(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """A direction away from 0, and from 1 too, so that a rate or a probability stays one."""
-    down = (x < 0) | ((x > 0.5) & (x <= 1))
-    length = jnp.maximum(jnp.abs(x), 1) * weights / 3
-    return jnp.where(jnp.isfinite(x), jnp.where(down, -length, length), 0)
+def _direction(params: PyTree, grad: PyTree) -> PyTree:
+    """Away from 0, and from 1 too, so that a rate or a probability stays one.
+
+    Entries that go uphill move further, or small biases of either sign might cancel.
+    """
+
+    def inward(x: jax.Array, weights: jax.Array) -> jax.Array:
+        down, length = (x < 0) | ((x > 0.5) & (x <= 1)), jnp.maximum(jnp.abs(x), 1) * weights / 3
+        return jnp.where(jnp.isfinite(x), jnp.where(down, -length, length), 0)
+
+    direction = jax.tree.map(inward, params, uneven(params))
+    uphill = jax.tree.map(lambda u, g: jnp.where(u > 0, g > 0, g < 0), direction, grad)
+    some = jnp.array([x.any() for x in jax.tree.leaves(uphill)]).any()
+    return jax.tree.map(lambda u, up: jnp.where(some & ~up, u / 3, u), direction, uphill)
 
 
 def _along_step(

@@ -67,7 +67,8 @@ def train(
         if mesh is not None and not (runner.traced or any_traced(start)):
             given, start = replicated((given, start), mesh)
         task, start = make_task(given, start, optimizer, monitor, count, mesh)
-        test = functools.partial(runner.test, min(steps * count, _MOST_TESTED))
+        # No gradient is known yet, so any direction serves as the hint.
+        test = functools.partial(runner.test, runner.draws.params, min(steps * count, _MOST_TESTED))
         if runner.traced or any_traced((task, start)):
             start = start if (sound := test()) is None else start._replace(ok=sound)
             return in_one_scan(task, start, steps=steps)

@@ -1,5 +1,7 @@
 """Right estimators whose draws look biased, because they miss what matters."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -66,3 +68,22 @@ def test_reinforce_at_a_policy_that_is_all_but_deterministic():
         params = 15 * np.eye(4)[rng.integers(1, 3, 9)] + rng.normal(size=(9, 4))
         exact = pgjax.solve(mdp, pgjax.softmax_policy, params)
         assert pgjax.check(estimator, KEY, params, exact, max_draws=2**14).verdict == "inconclusive"
+
+
+def test_an_outcome_that_no_sample_met():
+    def f(params, x):
+        return jnp.array([0, 1, -2e5])[x]
+
+    logits = jnp.array([0, 0, -11.0])
+    exact = pgjax.exact_expectation(f, pgjax.Categorical, logits)
+    estimator = pgjax.score_function(f, pgjax.Categorical, samples=16)
+
+    def verdicts(reference):
+        return {
+            pgjax.check(estimator, jax.random.key(i), logits, reference).verdict for i in range(8)
+        }
+
+    assert "biased" in verdicts(exact.grad)
+    assert "biased" not in verdicts(exact)
+    doubled = pgjax.check(lambda key, p: (0, 2 * estimator(key, p)[1]), KEY, logits, exact)
+    assert doubled.verdict == "biased"

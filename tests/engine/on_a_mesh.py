@@ -2,6 +2,7 @@
 
 import sys
 
+import distrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -57,6 +58,12 @@ agree(lambda mesh: pgjax.train(corridor, SGD, KEY, START, steps=40, draws=6, mes
 agree(lambda m: jax.jit(lambda p: pgjax.estimate(own, KEY, p, mesh=m))(START), AUTO)
 agree(checked, AUTO)
 if ALONE:
+    rbg = jax.random.key(0, impl="rbg")
+    agree(lambda mesh: pgjax.estimate(own, rbg, START, draws=7, mesh=mesh), AUTO)
+    doubtful = pgjax.score_function(lambda p, x: x, lambda p: distrax.Laplace(p[0], 1), samples=4)
+    agree(
+        lambda mesh: pgjax.train(doubtful, SGD, KEY, START, steps=2, draws=4, mesh=mesh), EXPLICIT
+    )
     agree(lambda mesh: pgjax.estimate(own, KEY, START, precision=0.002, mesh=mesh), EXPLICIT)
     with jax.set_mesh(EXPLICIT):
         split = jax.device_put(START, jax.P("a"))

@@ -13,6 +13,8 @@ import pytest
 import pgjax
 from pgjax import printing, threads
 from pgjax.backend import on_cpu
+from pgjax.checking.buckets import Buckets
+from pgjax.engine.runner import Runner
 from tests.support import KEY, flat, shared_policy
 
 PARAMS = {"w": jnp.array([1.0, -2.0, 3.0]), "b": jnp.array(0.5)}
@@ -121,7 +123,7 @@ def test_memory_does_not_grow_with_the_draws():
         tracemalloc.stop()
         return used
 
-    peak(2)  # It compiles.
+    peak(4000)  # It compiles.
     assert peak(60_000) < 2 * peak(4000)
 
 
@@ -253,3 +255,17 @@ def test_prints_readably():
     lines = [" ".join(line.split()) for line in str(result).splitlines()]
     assert lines[:2] == ["Estimate from 2,000 draws", "value 1.5 ± 0.25"]
     assert (lines[3], lines[-1]) == ("grad['w'][99] 99 ± 1", "and 94 smaller entries")
+
+
+def test_precision_holds_for_a_policy_beside_a_critic_with_a_larger_gradient():
+    mdp = pgjax.envs.short_corridor(horizon=20)
+    estimator = pgjax.actor_critic(mdp, shared_policy, lambda v, state: v, episodes=64)
+    result = pgjax.estimate(estimator, KEY, {"policy": np.zeros(2), "critic": 0}, precision=0.01)
+    norms = [np.linalg.norm(x["policy"]) for x in (result.grad_stderr, result.grad)]
+    assert 0.003 < norms[0] / norms[1] <= 0.01
+
+
+def test_threads_are_fewer_where_each_would_hold_a_large_summary(monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 64)
+    million = Buckets(*[np.broadcast_to(np.float32(0), (n, 10**6)) for n in (1, 0, 64, 0, 0)])
+    assert Runner(noisy, KEY, PARAMS, ())._workers(million) == (4 if on_cpu() else 1)

@@ -33,7 +33,7 @@ def above(edge):
         (above(1), standard, 0.0, 8),
         (lambda p, x: x / jnp.abs(x), standard, 0.0, 1024),
         (above(1), lambda p: standard(p * jnp.ones(1000)), 0.0, 1024),
-        (lambda p, x: (x / jnp.abs(x)) @ np.resize([1, -1], 300), standard, np.zeros(300), 64),
+        (lambda p, x: (x * (x > 1)) @ np.resize([1, -1], 1000), standard, np.zeros(1000), 64),
         (lambda p, x: 100 + x**2 + jax.lax.cond(x > 0, jnp.cos, jnp.sin, x), standard, 1e-3, 64),
         (above(0.5), lambda p: nd.Uniform(p, p + 1), 0.0, 1024),
     ],
