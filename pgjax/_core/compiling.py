@@ -16,7 +16,7 @@ from pgjax.backend import on_cpu
 
 T = TypeVar("T")
 
-KEPT = 20
+KEPT = 16
 """Programs of each function. A sampler's takes some 20 MB, and 450 of Linux's 65,530 mappings."""
 
 

@@ -8,8 +8,8 @@ estimate of ∇ E[h]. Along a short step Δ, the *witness*
 has mean zero if that estimate is unbiased. It has not if f jumps, if a sampler wraps, rounds or
 disagrees with its density, or if a support moves. Nothing needs to be known of the cause.
 
-Batches are drawn while the mean looks other than zero. It is a fault only if it still does at the
-last batch, by more than a few unseen samples could explain, so heavy tails raise no alarm.
+Batches are drawn while the mean looks other than zero. It is a fault only if it still does after
+many, by more than a few unseen samples could explain, so heavy tails raise no alarm.
 """
 
 import dataclasses
@@ -168,14 +168,18 @@ def _fails(
         noisy = (not scored) & (state.stderr >= 2 * _HARMLESS * state.sums.change).any()
         suspicious = (state.excess(_SUSPICIOUS) > 0).any()
         wanted = (done < least) | (noisy & (done < jnp.maximum(enough, 64))) | suspicious
-        return wanted & (done < _LAST_BATCH)
+        return wanted & (done < _LAST_BATCH) & ~faulty(state)
+
+    def faulty(state: _State) -> jax.Array:
+        # A steep but continuous h looks like a jump until a sample lands on the slope.
+        late = state.batches > (_LAST_BATCH // 16 if scored else _LAST_BATCH)
+        return late & (state.excess(_CERTAIN) > _UNSEEN * state.reach).any()
 
     like = jax.eval_shape(observe, params, hashing.random_keys(seed, jnp.int32(0), (batch,)))
     scored = like.log_probs is not None
     zero = jnp.zeros(like.values.shape[1] + scored, like.values.dtype)
     start = _State(jnp.int32(0), zero[0], zero[0] + _STEP, _Sums(*[zero] * 6), zero)
-    end = jax.lax.while_loop(undecided, add_batch, start)
-    return (end.batches > _LAST_BATCH) & (end.excess(_CERTAIN) > _UNSEEN * end.reach).any()
+    return faulty(jax.lax.while_loop(undecided, add_batch, start))
 
 
 def _direction(params: PyTree, grad: PyTree) -> PyTree:
