@@ -56,7 +56,7 @@ def _huber(x: jax.Array) -> jax.Array:
 PROBLEMS: dict[str, Callable[[], Any]] = {
     "steps that cancel": lambda: _pathwise(_steps_that_cancel),
     "a cusp and a steep rise": lambda: _pathwise(
-        lambda x: jnp.where(x > 1, jnp.abs(x - 1) ** 0.5, jnp.tanh(300 * (x - 1)))
+        lambda x: jnp.where(x > 1, (jnp.abs(x - 1) + 1e-12) ** 0.5, jnp.tanh(300 * (x - 1)))
     ),
     "a rare ramp": lambda: _pathwise(lambda x: jnp.where(x > 4, x - 4, 0)),
     "a fast wave": lambda: _pathwise(lambda x: jnp.where(x > 0, jnp.cos(50 * x), 1)),

@@ -89,7 +89,9 @@ def as_key(key: Any) -> jax.Array:
 
     Only Threefry gives a key the same numbers in a batch as alone, and on every device.
     """
-    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+    if (dtype := getattr(key, "dtype", None)) == key_shape().dtype and not key.shape:
+        return key  # The usual case.
+    if dtype == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key, impl=THREEFRY if len(key) == 2 else "rbg")
     if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
         raise TypeError(f"key must come from jax.random.key(seed), but it is {key!r:.60}.")

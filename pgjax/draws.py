@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from pgjax._core.compiling import Jit, Signature
-from pgjax._core.tracing import trace, unplaced
+from pgjax._core.compiling import Jit
+from pgjax._core.signatures import Signature
+from pgjax._core.tracing import on_device, trace, unplaced
 from pgjax.arguments import (
     Estimator,
     PyTree,
@@ -90,13 +91,12 @@ class BuiltEstimator:
 
     def reading(self, params: PyTree, args: tuple[Any, ...]) -> Reading:
         signature = Signature.of((params, args))
-        if signature in self._readings:
-            return self._readings[signature]
+        if known := self._readings.get(signature):
+            return known
         with unplaced():
             reading = self.read(*signature.shapes())
-            if not any_traced(reading):  # A tracer must not outlive its trace.
-                with jax.ensure_compile_time_eval():
-                    self._readings[signature] = reading = _on_device(reading)
+        if not any_traced(reading):  # A tracer must not outlive its trace.
+            self._readings[signature] = reading = on_device(reading)
         return reading
 
 
@@ -135,14 +135,7 @@ def _numbered(draws: Draws, index: jax.Array) -> tuple[PyTree, PyTree]:
 
 def make_draws(estimator: Estimator, key: Any, params: PyTree, args: Any) -> Draws:
     key, params, args = as_key(key), as_params(params), as_args(args)
-    return _on_device(Draws(read(estimator, params, args), key, params, args))
-
-
-def _on_device(tree: PyTree) -> PyTree:
-    """Host arrays are copied now: once, and at the precision that the caller's thread has set."""
-    if all(isinstance(x, jax.Array) for x in jax.tree.leaves(tree)):
-        return tree
-    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
+    return on_device(Draws(read(estimator, params, args), key, params, args))
 
 
 def draw(

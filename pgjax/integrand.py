@@ -20,7 +20,12 @@ Function = Callable[..., Any]
 
 
 def read_distribution(
-    distribution: Function, params: PyTree, args: tuple[Any, ...], **options: Any
+    distribution: Function,
+    params: PyTree,
+    args: tuple[Any, ...],
+    *,
+    pathwise: bool = False,
+    coupled_key: jax.ShapeDtypeStruct | None = None,
 ) -> Traced:
     """Traces it as a function `(params, *args) -> Variable`, with the options of `variables`."""
 
@@ -33,7 +38,12 @@ def read_distribution(
         return q
 
     def variable(params: PyTree, *args: Any) -> Variable:
-        return variables(lambda params: checked(params, *args), params, **options)
+        return variables(
+            lambda params: checked(params, *args),
+            params,
+            pathwise=pathwise,
+            coupled_key=coupled_key,
+        )
 
     return trace_by_params("The distribution", variable, params, *args)
 

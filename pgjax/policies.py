@@ -1,6 +1,5 @@
 """Policies, and their evaluation in all the states of an MDP at once."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax._core.compiling import Signature
 from pgjax._core.indexing import reads_outside
 from pgjax._core.tracing import Traced, trace_by_params
 from pgjax.arguments import PyTree, as_function, widened
@@ -57,24 +55,8 @@ def situations_of(mdp: MDP) -> Situations:
 
 def read_policy(policy: Policy, params: PyTree, mdp: MDP) -> Traced:
     """Traces it as a function `(params, state) -> PolicyTable`, for one row of the table."""
-    if policy is not softmax_policy:
-        return _read_policy(as_function(policy), params, mdp.num_actions)
-    traced = _read_softmax_policy(Signature.of(params), mdp.num_actions)
-    # Known from the shape alone, so unlike `require_in_range` this can raise under jit.
-    if (rows := len(params)) < mdp.num_states:
-        raise ValueError(
-            f"params has {rows} rows: too few rows for the MDP's {mdp.num_states} states."
-        )
-    return traced
+    num_actions, policy = mdp.num_actions, as_function(policy)
 
-
-@functools.lru_cache(maxsize=16)
-def _read_softmax_policy(params: Signature, num_actions: int) -> Traced:
-    """It reads nothing that could change, so once is enough."""
-    return _read_policy(softmax_policy, params.shapes(), num_actions)
-
-
-def _read_policy(policy: Policy, params: PyTree, num_actions: int) -> Traced:
     def row(params: PyTree, state: jax.Array) -> PolicyTable:
         distribution = policy(params, state)
         check_actions(distribution, num_actions, "MDP")
@@ -90,7 +72,13 @@ def _read_policy(policy: Policy, params: PyTree, num_actions: int) -> Traced:
         return PolicyTable(log_probs, given_probs(distribution))
 
     with jax.default_matmul_precision("highest"):  # Accelerators default to fewer digits.
-        return trace_by_params("The policy", row, params, STATE)
+        traced = trace_by_params("The policy", row, params, STATE)
+    # Known from the shape alone, so unlike `require_in_range` this can raise under jit.
+    if policy is softmax_policy and len(params) < mdp.num_states:
+        raise ValueError(
+            f"params has {len(params)} rows: too few rows for the MDP's {mdp.num_states} states."
+        )
+    return traced
 
 
 def tabulate(policy: Traced, params: PyTree, situations: Situations) -> PolicyTable:

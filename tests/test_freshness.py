@@ -192,3 +192,39 @@ def test_an_estimator_with_traced_settings_can_be_printed():
         assert repr(pgjax.natural(inner, damping=x)).count("=traced") == 2
 
     jax.eval_shape(build, 0.5)
+
+
+SCALE, SCALES = 2.0, [2.0]
+
+
+def scaled():
+    return SCALE
+
+
+def imported(key):
+    from tests import test_freshness
+
+    return test_freshness.SCALE
+
+
+@pytest.mark.parametrize(
+    "sample", [lambda key: SCALE, lambda key: scaled(), lambda key: SCALES[0], imported]
+)
+def test_a_changed_global_is_seen(sample, monkeypatch):
+    for scale in (2.0, 3.0):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        monkeypatch.setattr("tests.test_freshness.SCALE", scale)
+        SCALES[0] = scale
+        assert pgjax.iid_mean(sample, KEY, draws=2).value == scale
+
+
+def test_a_function_that_reads_nothing_mutable_is_traced_once(capsys):
+    def sample(key):
+        print("traced")
+        return jnp.abs(scale) * scaled()
+
+    for scale, traced in [(2, True), (2, False), (3, True), (three := jnp.float32(3), True)]:
+        assert pgjax.iid_mean(sample, KEY, draws=2).value == 2 * scale
+        assert bool(capsys.readouterr().out) == traced
+    assert pgjax.iid_mean(sample, KEY, draws=2).value == 2 * three
+    assert not capsys.readouterr().out

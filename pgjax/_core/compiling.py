@@ -1,6 +1,5 @@
 """`jax.jit` for functions that take a user's traced functions, with a cache that stays small."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 
 from pgjax import threads
 from pgjax._core import lapack
+from pgjax._core.signatures import Signature
 from pgjax._core.tracing import Traced
 from pgjax.arguments import PyTree
 from pgjax.backend import on_cpu
@@ -20,30 +20,6 @@ KEPT = 16
 """Programs of each function. A sampler's takes some 20 MB, and 450 of Linux's 65,530 mappings."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Signature:
-    """All that a trace depends on: the arguments' types, and the settings of this thread."""
-
-    structure: Any
-    types: tuple[Hashable, ...]
-    settings: tuple[Hashable, ...]
-
-    @classmethod
-    def of(cls, tree: PyTree) -> "Signature":
-        leaves, structure = jax.tree.flatten(tree)
-        types = tuple((x.shape, x.dtype, x.weak_type) for x in map(_type, leaves))
-        precision = jnp.result_type(float), jax.default_matmul_precision.value
-        return cls(structure, types, (*precision, on_cpu()))
-
-    def shapes(self) -> PyTree:
-        shapes = (jax.ShapeDtypeStruct(*x[:2], weak_type=x[2]) for x in self.types)  # type: ignore[index]
-        return self.structure.unflatten(shapes)
-
-
-def _type(x: Any) -> Any:
-    return x if isinstance(x, jax.ShapeDtypeStruct) else jax.typeof(x)
-
-
 class Jit(Generic[T]):
     """A jitted function, whose keyword arguments are static. It forgets its oldest programs.
 
@@ -52,25 +28,31 @@ class Jit(Generic[T]):
 
     def __init__(self, function: Callable[..., T], **options: Any) -> None:
         @functools.lru_cache(maxsize=KEPT)
-        def jitted(signature: Signature, **static: Hashable) -> tuple[Any, dict[Hashable, Any]]:
-            own = functools.partial(function, **static)
-            if on_cpu() and _calls_lapack(signature.shapes()):
-                own = functools.partial(lapack.one_matrix_at_a_time, own)
-            own.__name__ = function.__name__  # type: ignore[attr-defined]
+        def jitted(*kind: Hashable, **static: Hashable) -> tuple[Any, dict[Hashable, Any]]:
+            def own(*args: PyTree) -> T:
+                if on_cpu() and _calls_lapack(args):
+                    return lapack.one_matrix_at_a_time(functools.partial(function, **static), *args)
+                return function(*args, **static)
+
+            own.__name__ = function.__name__
             return jax.jit(own, **options), {}
 
         self._jitted = jitted
 
+    def _find(self, args: PyTree, static: dict[str, Hashable]) -> tuple[Any, dict[Hashable, Any]]:
+        leaves, structure = jax.tree.flatten(args)
+        return self._jitted(structure, *[getattr(x, "shape", ()) for x in leaves], **static)
+
     def __call__(self, *args: PyTree, **static: Hashable) -> T:
-        return self._jitted(Signature.of(args), **static)[0](*args)
+        return self._find(args, static)[0](*args)
 
     def compiled(
         self, *args: PyTree, options: dict[str, Any] | None = None, **static: Hashable
     ) -> Callable[..., T]:
         """Compiles under this thread's JAX settings, for any thread to run."""
-        jitted, programs = self._jitted(Signature.of(args), **static)
+        jitted, programs = self._find(args, static)
         arrays = (x for x in jax.tree.leaves(args) if isinstance(x, jax.Array))
-        places = (jax.default_device.value, *map(_place, arrays))
+        places = (Signature.of(args), jax.default_device.value, *map(_place, arrays))
         if places not in programs:
             programs[places] = jitted.lower(*args).compile(options)
         return programs[places]

@@ -17,7 +17,9 @@ import numpy as np
 from jax.extend import core
 
 from pgjax._core import jaxprs, rules
+from pgjax._core.closures import state_of
 from pgjax._core.fingerprints import Fingerprint, contents, fingerprint
+from pgjax._core.signatures import Signature
 from pgjax.arguments import PyTree
 
 _NOT_JAX = (
@@ -38,6 +40,12 @@ class Program:
     fingerprint: Fingerprint
     results: Any  # Their tree structure.
     jaxpr: core.Jaxpr = dataclasses.field(compare=False, repr=False)
+
+    @functools.cached_property
+    def shapes(self) -> PyTree:
+        avals: list[Any] = [x.aval for x in self.jaxpr.outvars]
+        shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in avals)
+        return self.results.unflatten(shapes)
 
 
 @jax.tree_util.register_dataclass
@@ -61,18 +69,15 @@ class Traced:
     @property
     def shapes(self) -> PyTree:
         """Those of its results."""
-        return self.program.results.unflatten(_shape(x.aval) for x in self.program.jaxpr.outvars)
+        return self.program.shapes
 
 
-def shapes_of(tree: PyTree) -> PyTree:
-    """Shapes and dtypes, with no word of where the arrays lie."""
-    return jax.tree.map(
-        lambda x: x if isinstance(x, jax.ShapeDtypeStruct) else _shape(jax.typeof(x)), tree
-    )
-
-
-def _shape(aval: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+def on_device(tree: PyTree) -> PyTree:
+    """Copies host arrays now, at the precision that this thread has set, and even under `jit`."""
+    if all(isinstance(x, jax.Array) for x in jax.tree.leaves(tree)):
+        return tree
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
 
 
 def unplaced() -> contextlib.AbstractContextManager[Any]:
@@ -82,7 +87,20 @@ def unplaced() -> contextlib.AbstractContextManager[Any]:
 
 def trace(name: str, function: Callable[..., Any], *args: PyTree) -> Traced:
     """Reads `function`, for arguments like these. `name` is what errors call it."""
+    if (state := state_of(function)) is None:
+        return _trace(name, function, args)
+    kept = _kept(state, Signature.of(args), jax.sharding.get_abstract_mesh())
+    if not kept:
+        kept.append(on_device(_trace(name, function, args)))
+    return kept[0]
 
+
+@functools.lru_cache(maxsize=64)
+def _kept(*key: Hashable) -> list[Traced]:
+    return []
+
+
+def _trace(name: str, function: Callable[..., Any], args: tuple[PyTree, ...]) -> Traced:
     def read() -> Traced:
         with _remedies(name):
             return _read(function, args)
@@ -106,10 +124,10 @@ def trace_by_params(
     name: str, function: Callable[..., Any], params: PyTree, *args: PyTree
 ) -> Traced:
     """Like `trace`, with params in at least single precision, where their gradient is summed."""
-    given = shapes_of(params)
+    if all(x.dtype.itemsize >= 4 for x in jax.tree.leaves(params)):
+        return trace(name, function, params, *args)
+    given = Signature.of(params).shapes()
     wide = jax.tree.map(lambda x: x.update(dtype=np.float32) if x.dtype.itemsize < 4 else x, given)
-    if wide == given:
-        return trace(name, function, given, *args)
     with contextlib.suppress(TypeError):  # A convolution, say, may insist on equal dtypes.
         return trace(name, function, wide, *args)
 

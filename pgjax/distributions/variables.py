@@ -98,8 +98,10 @@ def variables(
 
     def variable(q: Any) -> Variable:
         # A class of the user's shows its batch by its density, which pathwise does without.
-        unscored = pathwise and adapter.library(q) is None
-        batch = jax.tree.leaves(adapter.example(q))[0].shape if unscored else adapter.batch_shape(q)
+        if (source := adapter.library(q)) == "pgjax" or (pathwise and source is None):
+            batch = jax.tree.leaves(adapter.example(q))[0].shape
+        else:
+            batch = adapter.batch_shape(q)
         base, value, log_determinant, bases, trusted = _drawn(q, batch, kept.__next__)
         if pathwise:
             _require_reparameterized(q, bases)

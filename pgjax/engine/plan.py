@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgjax._core import jaxprs
-from pgjax._core.compiling import KEPT, Jit, Signature
+from pgjax._core.compiling import KEPT, Jit
+from pgjax._core.signatures import Signature
 from pgjax._core.tracing import unplaced
 from pgjax.backend import on_cpu, power_of_two_below, room
 from pgjax.draws import Draws

@@ -15,7 +15,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from pgjax import threads
-from pgjax._core.compiling import Jit, Signature, run_to_end
+from pgjax._core.compiling import Jit, run_to_end
+from pgjax._core.signatures import Signature
 from pgjax.arguments import MAX_COUNT, Estimator, PyTree, is_tracing, widened
 from pgjax.backend import on_cpu, power_of_two_below
 from pgjax.draws import Draws, draw, make_draws

@@ -30,6 +30,10 @@ class Actor(NamedTuple):
         return jax.tree.leaves(self.policy.shapes, is_leaf=is_variable)
 
     @property
+    def trusted(self) -> bool:
+        return all(x.trusted for x in self.likes)
+
+    @property
     def action(self) -> PyTree:
         """The shapes of an action."""
         return jax.tree.map(lambda x: x.value.shapes, self.policy.shapes, is_leaf=is_variable)

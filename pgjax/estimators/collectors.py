@@ -96,10 +96,19 @@ def _decisions(tape: Tape, places: jax.Array) -> tuple[PyTree, PyTree]:
     return jax.tree.map(lambda x: take(jax.lax.collapse(x, 0, 2), places), stored)
 
 
+class _Chunks(NamedTuple):
+    done: jax.Array
+    edge: jax.Array  # A row to leave out of the next, or −1.
+    sums: Collected
+
+
 class Gradient(_Packing):
     """Σ weight ∇ score(params, observation, choice), in chunks whose activations stay in cache."""
 
-    def __init__(self, score: Callable[..., jax.Array], params: PyTree, like: Step) -> None:
+    def __init__(
+        self, score: Callable[..., jax.Array], params: PyTree, like: Step, trusted: bool
+    ) -> None:
+        self._trusted = trusted
         self._score, self._params = jax.vmap(score, (None, 0, 0)), params
         stacks = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), like[:2])
         program = jax.make_jaxpr(lambda *x: self._score(params, *x))(*stacks)
@@ -117,20 +126,26 @@ class Gradient(_Packing):
     def close(self, opened: _Packed, tape: Tape, seed: jax.Array) -> Collected:
         size = min(self._chunk, len(opened.places))
 
-        def add_chunk(i: jax.Array, sums: Collected) -> Collected:
+        def add_chunk(carry: _Chunks) -> _Chunks:
+            i, edge, sums = carry
             rows = i * size + jnp.arange(size, dtype=jnp.int32)
-            real = rows < opened.length
-            rows = jnp.where(real, rows, 0)  # Padding repeats a real step, with no weight.
+            real = (rows < opened.length) & (rows != edge)
+            rows = jnp.where(real, rows, (edge == 0).astype(jnp.int32))  # These get no weight.
             decisions = _decisions(tape, take(opened.places, rows))
             scores, pullback = jax.vjp(lambda p: self._score(p, *decisions), self._params)
             weights = jnp.where(real, take(opened.weights, rows), 0).astype(scores.dtype)
             (grad,) = with_fast_products(lambda: pullback(weights))
             status = jnp.where(jnp.isfinite(scores).all(), jnp.int8(0), jnp.int8(POLICY_FAULT))
-            return self.merge(sums, Collected(grad, status))
+            added = _Chunks(i + 1, jnp.int32(-1), self.merge(sums, Collected(grad, status)))
+            if self._trusted:
+                return added
+            # One uniform in 2²³ is 0, and a library's sample may then lie on the edge of the
+            # support. The chunk is scored again without it. A second is no accident, and fails.
+            again = _Chunks(i, rows[jnp.isinf(scores).argmax()], sums)
+            return optax.tree.where(jnp.isinf(scores).any() & (edge < 0), again, added)
 
-        sums = jax.lax.fori_loop(
-            jnp.int32(0), (opened.length + size - 1) // size, add_chunk, self.zero()
-        )
+        first = _Chunks(jnp.int32(0), jnp.int32(-1), self.zero())
+        sums = jax.lax.while_loop(lambda x: x.done * size < opened.length, add_chunk, first).sums
         return sums._replace(status=with_policy_fault(opened.status, sums.status == POLICY_FAULT))
 
 

@@ -137,13 +137,14 @@ def _to_go(rollout: Rollout, decay: jax.Array | None, tile: _Tile, later: Runnin
     rows = jnp.arange(rollout.layout.steps, dtype=jnp.int32)
     earned = jax.vmap(lambda *row: _earned(rollout, decay, tile, *row))(rows, tile.steps)
     bound = jnp.abs(earned.high).sum(0) + jnp.abs(later.high)
-    parts = on_a_grid(earned, bound[None]), on_a_grid(later, bound)
-    terms = jax.tree.map(lambda *pair: jnp.vstack(pair), *parts)
+    earned, later = on_a_grid(earned, bound[None]), on_a_grid(later, bound)
     if decay is None:
-        return RunningSum(*(jax.lax.cumsum(x, reverse=True)[:-1] for x in terms))
+        return jax.tree.map(lambda x, y: jax.lax.cumsum(x, reverse=True) + y[None], earned, later)
     gaps = jnp.arange(len(rows) + 1, dtype=jnp.int32)[None] - rows[:, None]
     shares = jnp.where(gaps > 0, decay ** gaps.astype(decay.dtype), (gaps == 0).astype(decay.dtype))
-    return RunningSum(*(jnp.matmul(shares, x, precision="highest") for x in terms))
+    return jax.tree.map(
+        lambda *pair: jnp.matmul(shares, jnp.vstack(pair), precision="highest"), earned, later
+    )
 
 
 def _visits(rollout: Rollout, tile: _Tile, returns: _Returns, baseline: str | None) -> _Weigh:

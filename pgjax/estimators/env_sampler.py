@@ -37,7 +37,7 @@ class EnvSampler(Sampler):
 
     def test(self, key_of_policy: str | None = None) -> Test | None:
         actor = self.simulation.actor
-        if all(x.trusted for x in actor.likes):
+        if actor.trusted:
             return None
         size = sum(x.size for x in jax.tree.leaves(actor.action))
         return Witness([_ScoresAgree(self.simulation, key_of_policy)], self.episodes, size)
@@ -55,7 +55,7 @@ class EnvSampler(Sampler):
             return log_prob + critic.function(both[1], observation).astype(log_prob.dtype)
 
         totals, valid = self._collect(
-            key, walker, weighting, Gradient(score, both, walker.blank_step)
+            key, walker, weighting, Gradient(score, both, walker.blank_step, walker.actor.trusted)
         )
         means = jax.tree.map(lambda g: g / self.episodes, totals.sums.result)
         return Gradients(totals.returns / self.episodes, means[0], means[1], valid)

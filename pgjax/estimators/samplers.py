@@ -33,7 +33,7 @@ class Episodic(NamedTuple):
             tables = device_tables(env), situations_of(env), rough_horizon(env.horizon)
             return TableSampler(clock, episodes, read_policy(policy, params, env), *tables)
         simulation = read_simulation(env, policy, params)
-        if not all(x.trusted for x in simulation.actor.likes):
+        if not simulation.actor.trusted:
             require_fixed_bounds(policy, params, (simulation.like.observation,), REMEDY)
         endless = env.horizon is None and env.discount == 1
         return EnvSampler(clock, episodes, simulation, env.horizon, endless)

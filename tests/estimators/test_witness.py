@@ -159,3 +159,31 @@ def test_part_of_the_sweep_agrees_with_quadrature(name, estimator):
     row = table.ROWS[name]
     found = [cells.measure(row, point, estimator) for point in row.points]
     assert [cell for cell in found if cell.verdict != "agrees"] == []
+
+
+class Edgy:
+    """An Exponential whose uniform has few bits, so that it is sometimes 0."""
+
+    def __init__(self, rate, bits):
+        self.rate, self.bits = rate, bits
+
+    def sample(self, key):
+        u = jax.random.uniform(key)
+        return jnp.where(u < 2.0**-self.bits, 0, -jnp.log1p(-u) / self.rate)
+
+    def log_prob(self, x):
+        return jnp.log(self.rate * (x > 0)) - self.rate * x
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda q: pgjax.score_function(identity, q),
+        lambda q: pgjax.reinforce(one_step(), lambda p, observation: q(p)),
+    ],
+)
+def test_a_sample_on_the_edge_is_passed_over_only_if_that_is_rare(build):
+    rare, common = (build(lambda p, bits=bits: Edgy(p, bits)) for bits in (18.0, 8.0))
+    assert_agrees(pgjax.estimate(rare, KEY, 1.0, draws=2048), 1, -1)
+    with pytest.raises(ValueError, match="rounds to the edge"):
+        pgjax.estimate(common, KEY, 1.0)

@@ -123,6 +123,11 @@ def _dot(samples: jax.Array, weights: jax.Array) -> jax.Array:
 def _foreign(integrand: Integrand, fixed: Integrand) -> Source:
     def source(noise: Noise) -> Samples:
         z = jax.lax.stop_gradient(_sample(fixed.q, noise))
+        # One uniform in 2²³ is 0, and its sample may lie on the edge of the support. That has no
+        # probability, so a neighbour stands in. A second in one chunk is no accident, and fails.
+        edge = jnp.isinf(jax.vmap(lambda z: fixed.q.base.log_prob(z).sum())(z))
+        first = edge.argmax()
+        z = jax.tree.map(lambda x: x.at[first].set(x[first - edge.any().astype(first.dtype)]), z)
         log_prob = jax.vmap(lambda z: integrand.by_row(integrand.q.base.log_prob(z)).sum(-1))(z)
         return Samples(jax.vmap(fixed.q.value)(z), integrand.by_sample(log_prob))
 
