@@ -14,6 +14,11 @@ def take(table: jax.Array, indices: jax.Array) -> jax.Array:
     return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def running_count(mask: jax.Array) -> jax.Array:
+    """The barrier keeps jaxlib 0.10 from crashing where it finds that the mask is constant."""
+    return jnp.cumsum(jax.lax.optimization_barrier(mask), dtype=jnp.int32)
+
+
 def row_sums(x: jax.Array) -> jax.Array:
     """`x.sum(-1, keepdims=True)`."""
     return x.sum(-1, keepdims=True) if x.shape[-1] > _SHORT else add_slices(x, x.shape[-1])

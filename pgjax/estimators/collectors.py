@@ -16,7 +16,7 @@ from pgjax.estimators.matmuls import with_fast_products
 from pgjax.estimators.one_step.words import open_uniform
 from pgjax.estimators.rollout import Tape
 from pgjax.estimators.walker import TableWalker
-from pgjax.rows import take
+from pgjax.rows import running_count, take
 
 
 class Collector(Protocol):
@@ -79,7 +79,7 @@ class _Packing:
         self, opened: _Packed, index: jax.Array, steps: Step, weights: jax.Array
     ) -> _Packed:
         taken = steps.status.ravel() != NOT_TAKEN
-        ranks = jnp.cumsum(taken, dtype=jnp.int32)
+        ranks = running_count(taken)
         slots = jnp.where(taken, opened.length + ranks - 1, len(opened.places))
         places = index * len(taken) + jnp.arange(len(taken), dtype=jnp.int32)
         return _Packed(

@@ -16,6 +16,7 @@ from pgjax import hashing
 from pgjax.arguments import PyTree
 from pgjax.estimators.clock import Clock
 from pgjax.estimators.layout import Layout, even_share
+from pgjax.rows import running_count
 from pgjax.sums import RunningSum, on_a_grid
 
 
@@ -125,7 +126,7 @@ class Rollout(NamedTuple):
         too_long = (allowed < steps) & (clock.max_steps < clock.horizon)
         too_long &= walker.taken(get(after.steps, first_row + allowed)).any()
 
-        ranks = jnp.cumsum(going, dtype=jnp.int32)
+        ranks = running_count(going)
         places = jnp.where(going, cursor.kept + ranks - 1, len(queue.ids))
         return Queue(
             jax.tree.map(

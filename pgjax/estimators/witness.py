@@ -222,9 +222,7 @@ def _along_step(
         slopes += (h - jax.vmap(others_mean)(h)) * scores
         speeds.append(jnp.abs(scores[0]).mean())
         # A last statistic is h = 1 with no baseline: the mean of the score is zero.
-        # XLA's simplifier can crash on a sum over an array that was joined to a constant.
-        ones = jax.lax.optimization_barrier(jnp.ones_like(scores))
-        h, slopes = jnp.dstack([h, ones]), jnp.dstack([slopes, scores])
+        h, slopes = jnp.dstack([h, jnp.ones_like(scores)]), jnp.dstack([slopes, scores])
         unseen = jnp.ones_like(h[0, 0])  # The statistics of scored samples are of this size.
     if seen.positions is not None and rates.positions is not None:
         speeds.append(_speed(seen.positions[0], rates.positions[0]))

@@ -174,3 +174,11 @@ def test_the_reservoir_weighs_the_stretches_of_long_episodes():
     )
     fisher = np.average((np.arange(2000) / 500) ** 2, weights=0.998 ** np.arange(2000))
     assert_agrees(pgjax.estimate(natural, KEY, 0.0), 0, 1 / (fisher + 0.01))
+
+
+def test_an_env_that_always_ends_at_once_compiles_under_jit():
+    env = pgjax.envs.Env(lambda key: (0, 0), lambda key, state, x: (0, 0, x, True), horizon=1)
+    estimator = pgjax.reinforce(env, lambda mean, observation: pgjax.Normal(mean, 1))
+    assert jax.jit(lambda p: estimator(KEY, p))(0.0)[1] == pytest.approx(
+        1, abs=4 * (2 / 1024) ** 0.5
+    )
