@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from pgjax import threads
 from pgjax._core import lapack
 from pgjax._core.signatures import Signature
-from pgjax._core.tracing import Traced
+from pgjax._core.tracing import primitives
 from pgjax.arguments import PyTree
 from pgjax.backend import on_cpu
 
@@ -30,7 +30,7 @@ class Jit(Generic[T]):
         @functools.lru_cache(maxsize=KEPT)
         def jitted(*kind: Hashable, **static: Hashable) -> tuple[Any, dict[Hashable, Any]]:
             def own(*args: PyTree) -> T:
-                if on_cpu() and _calls_lapack(args):
+                if on_cpu() and lapack.ROUTINES & primitives(args):
                     return lapack.one_matrix_at_a_time(functools.partial(function, **static), *args)
                 return function(*args, **static)
 
@@ -66,13 +66,3 @@ def run_to_end(program: Callable[..., T], *args: PyTree) -> T:
 def _place(x: jax.Array) -> Hashable:
     # A key's sharding is slow to read.
     return frozenset(x.devices()) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x.sharding
-
-
-def _calls_lapack(args: PyTree) -> bool:
-    parts = jax.tree.leaves(args, is_leaf=lambda x: isinstance(x, Traced))
-    return any(isinstance(x, Traced) and _in_traced(x) for x in parts)
-
-
-def _in_traced(function: Traced) -> bool:
-    """It may return a distribution, whose methods are traced too."""
-    return lapack.is_called_by(function.program.jaxpr) or _calls_lapack(function.shapes)

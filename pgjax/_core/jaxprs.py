@@ -20,6 +20,10 @@ def nested(equations: Iterable[Equation]) -> Iterator[Equation]:
             yield from nested(inner.eqns)
 
 
+def primitives(jaxpr: core.Jaxpr) -> set[str]:
+    return {equation.primitive.name for equation in nested(jaxpr.eqns)}
+
+
 def largest(equations: Iterable[Equation]) -> int:
     """The size of the largest array that the equations make."""
     outputs = (out for equation in nested(equations) for out in equation.outvars)

@@ -13,14 +13,10 @@ from jax.extend import core
 
 from pgjax._core import jaxprs
 
-_ROUTINES = {
+ROUTINES = {
     *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"),
     *("ormqr", "qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
 }
-
-
-def is_called_by(jaxpr: core.Jaxpr) -> bool:
-    return any(equation.primitive.name in _ROUTINES for equation in jaxprs.nested(jaxpr.eqns))
 
 
 def one_matrix_at_a_time(function: Callable[..., Any], *args: Any) -> Any:
@@ -33,7 +29,7 @@ def one_matrix_at_a_time(function: Callable[..., Any], *args: Any) -> Any:
 def _rewritten(x: Any) -> Any:
     """Takes any setting of an equation, and rewrites the programs in it."""
     if isinstance(x, core.Jaxpr):
-        return x.replace(eqns=list(map(_looped, x.eqns))) if is_called_by(x) else x
+        return x.replace(eqns=list(map(_looped, x.eqns))) if ROUTINES & jaxprs.primitives(x) else x
     if isinstance(x, core.ClosedJaxpr):
         return x.replace(jaxpr=_rewritten(x.jaxpr))
     if isinstance(x, tuple) and any(isinstance(y, core.Jaxpr | core.ClosedJaxpr) for y in x):
@@ -42,7 +38,7 @@ def _rewritten(x: Any) -> Any:
 
 
 def _looped(equation: jaxprs.Equation) -> jaxprs.Equation:
-    if equation.primitive.name not in _ROUTINES:
+    if equation.primitive.name not in ROUTINES:
         return equation.replace(params={k: _rewritten(x) for k, x in equation.params.items()})
     avals: list[Any] = [x.aval for x in equation.invars]
 

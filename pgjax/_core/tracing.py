@@ -72,6 +72,15 @@ class Traced:
         return self.program.shapes
 
 
+def primitives(tree: PyTree) -> set[str]:
+    """The names of those in its traced functions, and in any that these return."""
+    names: set[str] = set()
+    for x in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Traced)):
+        if isinstance(x, Traced):
+            names |= jaxprs.primitives(x.program.jaxpr) | primitives(x.shapes)
+    return names
+
+
 def on_device(tree: PyTree) -> PyTree:
     """Copies host arrays now, at the precision that this thread has set, and even under `jit`."""
     if all(isinstance(x, jax.Array) for x in jax.tree.leaves(tree)):
@@ -204,4 +213,4 @@ def _remedies(name: str) -> Iterator[None]:
     except TypeError as error:
         if "integer" not in str(error) or "float" not in str(error):
             raise
-        raise TypeError(f"{name} uses a float where JAX needs an integer. {_INTEGERS}") from error
+        raise TypeError(f"{name} uses a float for an integer: {error}. {_INTEGERS}") from error

@@ -82,7 +82,7 @@ def make_plan(draws: Signature) -> Plan:
     with unplaced():
         traced = jax.make_jaxpr(Draws.__call__, return_shape=True)
         program, shapes = traced(draws.shapes(), np.int32(0))
-    names = {equation.primitive.name for equation in jaxprs.nested(program.eqns)}
+    names = jaxprs.primitives(program.jaxpr)
     largest, calls_back = jaxprs.largest(program.eqns), bool(jaxprs.callbacks(program.jaxpr))
     # A batched while_loop waits for its slowest draw, and a callback may not be batched at all.
     alone = calls_back or ("while" in names and on_cpu())

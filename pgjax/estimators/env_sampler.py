@@ -9,6 +9,7 @@ from pgjax.arguments import PyTree
 from pgjax.distributions.variables import Variable
 from pgjax.draws import Test
 from pgjax.estimators import traps
+from pgjax.estimators.agreement import disagreement, score_observer
 from pgjax.estimators.collectors import Collector, Gradient, Reservoir
 from pgjax.estimators.credit import Weighting
 from pgjax.estimators.env_walker import EnvWalker, require_sound
@@ -17,7 +18,7 @@ from pgjax.estimators.passes import Job, Totals
 from pgjax.estimators.sampler import STATIC, Critic, Gradients, Sampler, Visits
 from pgjax.estimators.scores import undifferentiable
 from pgjax.estimators.simulation import Simulation
-from pgjax.estimators.witness import Observe, Witness, disagreement, score_observer
+from pgjax.estimators.witness import Observe, Witness
 
 REMEDY = "Use a Normal, with pgjax.envs.bounded."
 

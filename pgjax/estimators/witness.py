@@ -13,19 +13,20 @@ many, by more than a few unseen samples could explain, so heavy tails raise no a
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from pgjax import hashing
-from pgjax._core import jaxprs
+from pgjax._core.tracing import primitives
 from pgjax.arguments import PyTree
 from pgjax.backend import room
 from pgjax.batching import one_at_a_time
 from pgjax.derivatives import uneven
-from pgjax.distributions.variables import Variable
 from pgjax.estimators.leave_one_out import centred_mean, others_mean
 
 _SHARE = 64  # A test draws one sample for so many of the estimate's.
@@ -68,6 +69,11 @@ class Witness:
     size: int = dataclasses.field(metadata={"static": True})  # The largest array of one sample.
 
     @property
+    def forward(self) -> bool:
+        """Whether its functions allow forward-mode derivatives."""
+        return "custom_vjp_call" not in primitives(self.doubts)
+
+    @property
     def causes(self) -> tuple[str, ...]:
         return tuple(doubt.cause for doubt in self.doubts)
 
@@ -102,8 +108,30 @@ def _faults(
 ) -> jax.Array:
     key = jax.random.fold_in(key, _STREAM)
     line, seed = (params, _direction(params, grad)), hashing.seed_of(key)
-    observers = (doubt.observer(params, args, key) for doubt in test.doubts)
-    return jnp.stack([_fails(x, seed, *line, test.batch, *batches) for x in observers])
+    observers = [jax.jit(doubt.observer(params, args, key)) for doubt in test.doubts]
+    rates, batch = _forward_rates, test.batch
+    if not test.forward:  # Each sample then has a gradient of its own.
+        rates, batch = _reverse_rates, max(min(batch, 2**24 // optax.tree.size(params)), 2)
+    return jnp.stack(
+        [_fails(functools.partial(rates, x), seed, *line, batch, *batches) for x in observers]
+    )
+
+
+_Rates: TypeAlias = Callable[[PyTree, PyTree, jax.Array], tuple[Observed, Observed]]
+"""`(params, direction, keys)` -> what is observed, and its derivative in that direction."""
+
+
+def _forward_rates(observe: Observe, params: PyTree, direction: PyTree, keys: jax.Array) -> Any:
+    return jax.jvp(lambda params: observe(params, keys), (params,), (direction,))
+
+
+def _reverse_rates(observe: Observe, params: PyTree, direction: PyTree, keys: jax.Array) -> Any:
+    def one(t: jax.Array, key: jax.Array) -> tuple[Observed, Observed]:
+        moved = jax.tree.map(lambda x, u: x + t.astype(x.dtype) * u, params, direction)
+        seen = jax.tree.map(lambda x: x[0], observe(moved, key[None])._replace(positions=None))
+        return seen, seen
+
+    return jax.vmap(jax.jacrev(one, has_aux=True), (None, 0))(jnp.zeros(()), keys)[::-1]
 
 
 class _Sums(NamedTuple):
@@ -138,7 +166,7 @@ class _State(NamedTuple):
 
 
 def _fails(
-    observe: Observe,
+    rates: _Rates,
     seed: jax.Array,
     params: PyTree,
     direction: PyTree,
@@ -147,11 +175,10 @@ def _fails(
     enough: jax.Array,
 ) -> jax.Array:
     """Draws `least` batches, or up to `enough` while a jump could hide in the noise."""
-    observe = jax.jit(observe)  # Traced once.
 
     def add_batch(state: _State) -> _State:
         keys = hashing.random_keys(seed, state.batches, (batch,))
-        sums, reach, speed = _along_step(lambda p: observe(p, keys), params, direction, state.step)
+        sums, reach, speed = _along_step(rates, params, direction, keys, state.step)
         finite = jnp.isfinite(jnp.stack([*sums, reach])).all()  # Or the step has gone too far.
         counts, longest = finite & (state.step > 0), state.longest / jnp.where(finite, 1, 4)
         return _State(
@@ -175,7 +202,8 @@ def _fails(
         late = state.batches > (_LAST_BATCH // 16 if scored else _LAST_BATCH)
         return late & (state.excess(_CERTAIN) > _UNSEEN * state.reach).any()
 
-    like = jax.eval_shape(observe, params, hashing.random_keys(seed, jnp.int32(0), (batch,)))
+    any_keys = hashing.random_keys(seed, jnp.int32(0), (batch,))
+    like = jax.eval_shape(lambda: rates(params, direction, any_keys)[0])
     scored = like.log_probs is not None
     zero = jnp.zeros(like.values.shape[1] + scored, like.values.dtype)
     start = _State(jnp.int32(0), zero[0], zero[0] + _STEP, _Sums(*[zero] * 6), zero)
@@ -199,7 +227,7 @@ def _direction(params: PyTree, grad: PyTree) -> PyTree:
 
 
 def _along_step(
-    observe: Callable[[PyTree], Observed], params: PyTree, direction: PyTree, step: jax.Array
+    observe: _Rates, params: PyTree, direction: PyTree, keys: jax.Array, step: jax.Array
 ) -> tuple[_Sums, jax.Array, jax.Array]:
     """One batch's sums and reach, and how many spreads its samples move in a step of 1."""
 
@@ -211,7 +239,7 @@ def _along_step(
 
     def at(t: jax.Array) -> tuple[Observed, Observed]:
         moved = jax.tree.map(lambda x, u: x + (t * step).astype(x.dtype) * u, params, direction)
-        return jax.jvp(observe, (moved,), (direction,))
+        return observe(moved, direction, keys)
 
     direction = jax.tree.map(displacement, params, direction)
     seen, rates = jax.vmap(at)(jnp.array([0, 0.5, 1], step.dtype))
@@ -246,43 +274,3 @@ def columns(samples: PyTree) -> jax.Array:
     """Samples along axis 0, as [samples, variables]."""
     leaves = jax.tree.leaves(samples)
     return jnp.concatenate([x.reshape(len(x), -1).astype(float) for x in leaves], axis=1)
-
-
-_DISAGREES = (
-    "The samples of {name} do not change with params as its log_prob says, so the score would be "
-    "biased. Either the support of the distribution moves with params, or its sampler and its "
-    "density differ, or its samples round to the edge of their range. {remedy}"
-)
-
-
-def disagreement(names: list[str], remedy: str) -> str:
-    return _DISAGREES.format(name=" or ".join(names), remedy=remedy)
-
-
-def score_observer(found: Callable[[PyTree], list[Variable]], params: PyTree, key: Any) -> Observe:
-    """Observes the place and the width of variables, which their score must predict."""
-
-    def draw(variables: list[Variable], keys: jax.Array) -> list[PyTree]:
-        def one(key: jax.Array) -> list[PyTree]:
-            return [x.base.sample(jax.random.fold_in(key, i)) for i, x in enumerate(variables)]
-
-        return jax.vmap(one)(keys)
-
-    pilot = columns(draw(found(params), jax.random.split(key, 9)))
-    centre = jnp.median(pilot, 0, keepdims=True)
-    spread = jnp.median(jnp.abs(pilot - centre), 0, keepdims=True)
-    spread = jnp.where(spread > 0, spread, jnp.where(centre == 0, 1, jnp.abs(centre)))
-
-    def observe(moved: PyTree, keys: jax.Array) -> Observed:
-        variables = jaxprs.with_stops_held(found, params, moved)
-        z = draw(jax.lax.stop_gradient(variables), keys)
-        log_probs = [
-            jax.vmap(lambda z, x=x: x.base.log_prob(z).sum())(own)
-            for x, own in zip(variables, z, strict=True)
-        ]
-        y = jnp.clip((columns(z) - centre) / spread, -1e6, 1e6)
-        place = y * jax.lax.rsqrt(1 + y**2)  # Bounded, whatever the tails.
-        values = jnp.stack([(x * uneven(centre)).mean(1) for x in (place, place**2)], axis=1)
-        return Observed(values, jnp.stack(log_probs).sum(0))
-
-    return observe

@@ -25,7 +25,7 @@ def make_step(
     def step(
         key: jax.Array, params: PyTree, opt_state: PyTree, *args: Any
     ) -> tuple[PyTree, PyTree, PyTree]:
-        params, opt_state, value, ok = _ascend(
+        params, opt_state, value, ok = ascend(
             estimator, optimizer, as_key(key), as_params(params), opt_state, args
         )
         return nan_unless(ok, params), opt_state, value
@@ -51,28 +51,8 @@ def ascend(
     opt_state: PyTree,
     args: tuple[Any, ...],
 ) -> tuple[PyTree, PyTree, PyTree, jax.Array]:
-    """Returns the new params and state, the value drawn, and whether the draw succeeded.
+    """Returns the new params and state, the value drawn, and whether the draw succeeded."""
 
-    The state keeps its structure, as a compiled loop needs.
-    """
-    stepped = _ascend(estimator, optimizer, key, params, opt_state, args)
-    after: object = jax.tree.structure(stepped[1])
-    if after != jax.tree.structure(opt_state):
-        raise ValueError(
-            "The optimiser's state changes its structure in a step, as that of optax.monitor does "
-            "in its first. Take that step with make_step, and pass its opt_state to train."
-        )
-    return stepped
-
-
-def _ascend(
-    estimator: Estimator,
-    optimizer: optax.GradientTransformation,
-    key: jax.Array,
-    params: PyTree,
-    opt_state: PyTree,
-    args: tuple[Any, ...],
-) -> tuple[PyTree, PyTree, PyTree, jax.Array]:
     def descent(params: PyTree) -> tuple[PyTree, PyTree]:
         value, grad = draw(estimator, key, params, args)
         return value, jax.tree.map(lambda g, p: -g.astype(p.dtype), grad, params)

@@ -58,6 +58,11 @@ def make_task(
         params, opt_state, value, ok = ascend(
             estimator, optimizer, jax.random.fold_in(key, now.step), *now[:2], args
         )
+        if jax.tree.structure(opt_state) != jax.tree.structure(now.opt_state):  # type: ignore[operator]
+            raise ValueError(
+                "The optimiser's state changes its structure in a step, as that of optax.monitor "
+                "does in its first. Take that step with make_step, and pass its opt_state to train."
+            )
         # A masked logit may stay at −∞, but nothing may become infinite or NaN.
         moved = jax.tree.map(lambda new, old: jnp.where(new == old, 0, new), params, now.params)
         ok &= is_finite(None, moved)

@@ -187,3 +187,12 @@ def test_a_sample_on_the_edge_is_passed_over_only_if_that_is_rare(build):
     assert_agrees(pgjax.estimate(rare, KEY, 1.0, draws=2048), 1, -1)
     with pytest.raises(ValueError, match="rounds to the edge"):
         pgjax.estimate(common, KEY, 1.0)
+
+
+def test_a_function_with_only_a_reverse_derivative_is_tested_too():
+    same = jax.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (x, None), lambda _, g: (g,))
+    with pytest.raises(ValueError, match="f jumps"):
+        pgjax.estimate(pgjax.pathwise(lambda p, x: same(x) * (x > 1), standard), KEY, 0.0)
+    sound = pgjax.score_function(identity, lambda p: distrax.Laplace(same(p), 1))
+    assert_agrees(pgjax.estimate(sound, KEY, 0.0), 0, 1)

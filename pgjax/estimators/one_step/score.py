@@ -10,6 +10,7 @@ from pgjax._core.tracing import Traced, trace_by_params
 from pgjax.arguments import PyTree, as_function, widened
 from pgjax.distributions.support import require_fixed_bounds, require_fixed_zeros
 from pgjax.draws import BuiltEstimator
+from pgjax.estimators.agreement import disagreement, score_observer
 from pgjax.estimators.leave_one_out import centred_mean
 from pgjax.estimators.one_step.chunks import Surrogate
 from pgjax.estimators.one_step.controls import Control, control_reader, row_values, with_control
@@ -17,7 +18,7 @@ from pgjax.estimators.one_step.estimator import Problem, Sampling, make_one_step
 from pgjax.estimators.one_step.noise import Chunks, Noise
 from pgjax.estimators.one_step.reduction import Memory, no_memory, reduce
 from pgjax.estimators.one_step.sources import fixed_samples
-from pgjax.estimators.witness import Doubt, Observe, disagreement, score_observer
+from pgjax.estimators.witness import Doubt, Observe
 from pgjax.integrand import Function, Integrand
 
 _REMEDY = "Use pathwise, if x is continuous."
