@@ -89,8 +89,10 @@ PROBLEMS: dict[str, Callable[[], Any]] = {
     ),
 }
 QUICK = (
-    *("steps that cancel", "a cusp and a steep rise", "rounded products", "stopped gradients"),
-    *("Huber of a wide LogNormal", "the score of a Cauchy", "a policy with a stopped scale"),
+    "a cusp and a steep rise",
+    "rounded products",
+    "stopped gradients",
+    "the score of a Cauchy",
 )
 
 

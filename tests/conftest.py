@@ -6,13 +6,15 @@ import jax
 import matplotlib
 import pytest
 
-# Compiling is most of the tests' time, and JAX 0.10 has settings that make it quicker.
+# Compiling is most of the tests' time, and each version of XLA has settings that shorten it.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault(
         "XLA_FLAGS",
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
         "--xla_backend_optimization_level=1",
     )
+elif jax.__version_info__ >= (0, 12):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_opt_preset=FAST_COMPILE")
 gc.set_threshold(100_000, 50, 100)  # Tracing makes millions of objects, and few are garbage.
 matplotlib.use("agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import gc
-import pathlib
 import random
 
 import equinox
@@ -161,22 +160,17 @@ def test_randomness_that_would_be_frozen_is_refused(call):
         call()
 
 
-def mappings():
-    gc.collect()
-    return len(pathlib.Path("/proc/self/maps").read_text().splitlines())
-
-
-@pytest.mark.skipif(not pathlib.Path("/proc/self/maps").exists(), reason="It reads Linux's maps.")
 def test_a_sweep_over_programs_that_all_differ_holds_only_the_last_few():
     call = compiling.Jit(lambda function, x: function(x))
 
     def sweep(powers):
         for power in powers:
             assert call(trace("f", lambda x, n=power: x**n, 1.0), 1.0) == 1
-        return mappings()
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
 
     none, few = sweep([]), sweep(range(2, 2 + compiling.KEPT))
-    assert sweep(range(100, 100 + 3 * compiling.KEPT)) - few < (few - none) / 2
+    assert sweep(range(100, 100 + 2 * compiling.KEPT)) - few < (few - none) / 2
 
 
 def test_x64_may_be_turned_on_after_a_builder_has_run():

@@ -138,8 +138,9 @@ def _to_go(rollout: Rollout, decay: jax.Array | None, tile: _Tile, later: Runnin
     earned = jax.vmap(lambda *row: _earned(rollout, decay, tile, *row))(rows, tile.steps)
     bound = jnp.abs(earned.high).sum(0) + jnp.abs(later.high)
     earned, later = on_a_grid(earned, bound[None]), on_a_grid(later, bound)
-    if decay is None:
+    if decay is None and rollout.layout.lockstep:
         return jax.tree.map(lambda x, y: jax.lax.cumsum(x, reverse=True) + y[None], earned, later)
+    decay = jnp.ones(()) if decay is None else decay  # For a few rows, a product beats a cumsum.
     gaps = jnp.arange(len(rows) + 1, dtype=jnp.int32)[None] - rows[:, None]
     shares = jnp.where(gaps > 0, decay ** gaps.astype(decay.dtype), (gaps == 0).astype(decay.dtype))
     return jax.tree.map(

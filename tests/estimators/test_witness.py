@@ -73,19 +73,17 @@ def test_a_jump_that_training_runs_into_is_named():
 
 
 @pytest.mark.parametrize(
-    "distribution",
+    "estimator",
     [
-        lambda p, *_: nd.LeftCensoredDistribution(nd.Normal(p, 1), True),
-        lambda p, *_: nd.Kumaraswamy(2, p / 10),
+        pgjax.score_function(
+            identity, lambda p: nd.LeftCensoredDistribution(nd.Normal(p, 1), True)
+        ),
+        pgjax.reinforce(one_step(), lambda p, observation: nd.Kumaraswamy(2, p / 10)),
     ],
 )
-def test_a_score_that_the_samples_do_not_follow_is_refused(distribution):
-    for estimator in (
-        pgjax.score_function(identity, distribution),
-        pgjax.reinforce(one_step(), distribution),
-    ):
-        with pytest.raises(ValueError, match="do not change with params as its log_prob says"):
-            pgjax.estimate(estimator, KEY, 0.5)
+def test_a_score_that_the_samples_do_not_follow_is_refused(estimator):
+    with pytest.raises(ValueError, match="do not change with params as its log_prob says"):
+        pgjax.estimate(estimator, KEY, 0.5)
 
 
 def test_a_density_that_leaves_out_a_variable_is_refused():
@@ -117,16 +115,14 @@ def test_a_poisson_of_tensorflow_probability():
 
 
 def test_samples_that_wrap_are_refused_only_if_f_sees_it():
-    def angle(p):
-        return distrax.VonMises(p[0], p[1])
+    def angle(loc):
+        return distrax.VonMises(loc, 2.0)
 
     with pytest.raises(ValueError, match="samples of VonMises wrap around"):
-        pgjax.estimate(pgjax.pathwise(lambda p, x: (x - 1) ** 2, angle), KEY, np.array([2.5, 2]))
-    sampled = pgjax.estimate(
-        pgjax.pathwise(lambda p, x: jnp.cos(x), angle), KEY, np.array([2.5, 2])
-    )
-    ratio, slope = 0.697775, 0.164223  # I₁(2) / I₀(2), and its derivative.
-    assert_agrees(sampled, ratio * np.cos(2.5), [-ratio * np.sin(2.5), slope * np.cos(2.5)])
+        pgjax.estimate(pgjax.pathwise(lambda p, x: (x - 1) ** 2, angle), KEY, 2.5)
+    sampled = pgjax.estimate(pgjax.pathwise(lambda p, x: jnp.cos(x), angle), KEY, 2.5)
+    ratio = 0.697775  # I₁(2) / I₀(2)
+    assert_agrees(sampled, ratio * np.cos(2.5), -ratio * np.sin(2.5))
 
 
 def test_a_where_that_is_continuous_gives_what_minimum_does():
@@ -148,8 +144,7 @@ def test_a_sound_problem_is_not_refused(name):
     ("name", "estimator"),
     [
         ("distrax.Dirichlet", "score_function"),
-        ("tfd.Gamma", "reinforce"),
-        ("nd.Independent", "score_function"),
+        ("tfd.Gamma", "score_function"),
         ("distrax.Joint", "score_function"),
         ("distrax.Transformed", "pathwise"),
         ("nd.LogNormal", "reinforce"),

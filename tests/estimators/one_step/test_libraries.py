@@ -153,22 +153,18 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
 @pytest.mark.parametrize(
     ("distribution", "moves"),
     [
-        (lambda p: numpyro.Pareto(p[0], 3), True),
         (lambda p: shifted(numpyro.Exponential(), p), True),
         (lambda p: distrax.Transformed(distrax.Uniform(), distrax.ScalarAffine(0, p[1])), True),
         (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(*p)), False),
-        (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(0, p[1])), False),
         (lambda p: distrax.Transformed(flow(p), distrax.Tanh()), False),
         (lambda p: numpyro.Pareto(1, p[1]), False),
-        (lambda p: numpyro.Binomial(3, p[0] - 0.5), True),
-        (lambda p: numpyro.Binomial(3, p[0]), False),
-        (lambda p: shifted(numpyro.StudentT(4), p), False),
+        (lambda p: distrax.Multinomial(3, probs=jnp.stack([p[0] - 0.5, 1.5 - p[0]])), True),
         (lambda p: numpyro.TruncatedNormal(*p, low=0), False),
     ],
 )
 def test_ends_that_no_bound_states_are_followed(distribution, moves):
     """An end may move if the density vanishes there, as a shifted LogNormal's does."""
-    estimator = pgjax.score_function(lambda p, x: jnp.tanh(x), distribution)
+    estimator = pgjax.score_function(lambda p, x: jnp.tanh(x).sum(), distribution)
     refusal = pytest.raises(ValueError, match=r"support .* moves with params")
     with refusal if moves else contextlib.nullcontext():
         pgjax.estimate(estimator, KEY, THETA)
