@@ -1,4 +1,4 @@
-"""Time and memory over 1,000 calls in one process, each with a new function. It reads Linux's /proc."""
+"""Time and memory over 1,000 calls, each with a new function. It reads Linux's /proc."""
 
 import gc
 import pathlib

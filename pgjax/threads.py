@@ -7,14 +7,11 @@ import functools
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-_NAME = "pgjax loop"
 
 
 def cores() -> int:
@@ -43,40 +40,53 @@ def in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Iterator[T]:
     Nothing can stop a compiled loop, so it runs on a thread that can be left behind. On the
     caller's it would outlast Ctrl-C, or hold up all later work. A pool's would block the exit.
     """
-    waiting: queue.SimpleQueue[tuple[Callable[[], T], Future[T]] | None] = queue.SimpleQueue()
+    idle = _idle_crews(workers, os.getpid())
+    crew = idle.pop() if idle else _Crew(workers)
+    pending: collections.deque[Future[T]] = collections.deque()
+    try:
+        for task in tasks:
+            pending.append(crew.submit(task))
+            if len(pending) > workers:
+                yield _result(pending.popleft())
+        yield from map(_result, pending)
+    except BaseException:
+        crew.dismiss()
+        raise
+    idle.append(crew)  # A new thread costs up to a millisecond, in memory that is still cold.
 
-    def work() -> None:
-        for task, future in iter(waiting.get, None):
+
+@functools.cache
+def _idle_crews(workers: int, process: int) -> list["_Crew"]:
+    return []
+
+
+class _Crew:
+    def __init__(self, workers: int) -> None:
+        self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(workers)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        self._waiting.put((task, future := Future[T]()))
+        return future
+
+    def dismiss(self) -> None:
+        for thread in self._threads:
+            self._waiting.put(None)
+            # One that returned from XLA while Python was shutting down would abort the process.
+            atexit.register(thread.join, 0.5)
+
+    def _work(self) -> None:
+        for task, future in iter(self._waiting.get, None):
             try:
                 future.set_result(task())
             except BaseException as error:
                 future.set_exception(error)
-
-    pending: collections.deque[Future[T]] = collections.deque()
-    try:
-        for number, task in enumerate(tasks):
-            pending.append(Future())
-            waiting.put((task, pending[-1]))
-            if number < workers:
-                threading.Thread(target=work, name=_NAME, daemon=True).start()
-            if len(pending) > workers:
-                yield _result(pending.popleft())
-        yield from map(_result, pending)
-    finally:
-        for _ in range(workers):
-            waiting.put(None)
+            del task, future  # They hold a verb's arrays.
 
 
 def _result(future: Future[T]) -> T:
     while not concurrent.futures.wait([future], 0.1).done:  # Windows sees no signal in a wait.
         pass
     return future.result()
-
-
-@atexit.register
-def _let_short_tasks_end() -> None:
-    """One that returned from XLA while Python was shutting down would abort the process."""
-    deadline = time.monotonic() + 1
-    for thread in threading.enumerate():
-        if thread.name == _NAME:
-            thread.join(max(deadline - time.monotonic(), 0))

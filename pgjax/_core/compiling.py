@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax import threads
 from pgjax._core import lapack
@@ -59,8 +60,18 @@ class Jit(Generic[T]):
 
 
 def run_to_end(program: Callable[..., T], *args: PyTree) -> T:
-    """Runs what `Jit.compiled` gave, however long that takes, unless Ctrl-C comes first."""
-    return jax.block_until_ready(threads.interruptibly(lambda: program(*args)))
+    """Runs what `Jit.compiled` gave, however long that takes, unless Ctrl-C comes first.
+
+    Its results must hold a flag or a count, by which their end is seen.
+    """
+
+    def run() -> T:
+        result = program(*args)
+        # block_until_ready would keep taking the GIL, even while Python shuts down.
+        np.asarray(next(x for x in jax.tree.leaves(result) if x.dtype in (bool, np.int32)))
+        return result
+
+    return threads.interruptibly(run)
 
 
 def _place(x: jax.Array) -> Hashable:

@@ -46,7 +46,7 @@ class Program(NamedTuple):
         batches = min(self.pace.batches, math.ceil((stop - start) / self.width))
         began, end = time.perf_counter(), min(start + batches * self.width, stop)
         tally = self.compiled(draws, tally, np.int32(start), np.int32(end))
-        np.asarray(tally.failure)  # block_until_ready would keep taking the GIL, even during exit.
+        np.asarray(tally.failure)  # It waits, as `run_to_end` does.
         self.pace.batches = math.ceil(batches * _SLICE_SECONDS / (time.perf_counter() - began))
         return tally, end
 

@@ -29,7 +29,7 @@ from pgjax.batching import one_at_a_time
 from pgjax.derivatives import uneven
 from pgjax.estimators.leave_one_out import centred_mean, others_mean
 
-_SHARE = 64  # A test draws one sample for so many of the estimate's.
+_SHARE = 128  # A test draws one sample for so many of the estimate's.
 _LAST_BATCH = 1024
 _SUSPICIOUS, _CERTAIN = 2.5, 6.0  # Standard errors.
 _UNSEEN = 30  # Samples as large as any seen.
@@ -79,7 +79,7 @@ class Witness:
 
     @property
     def batch(self) -> int:
-        return max(min(room() // self.size, room() // 32), min(16, 2**22 // self.size), 2)
+        return max(min(room() // 8 // self.size, room() // 32), min(16, 2**22 // self.size), 2)
 
     def faults(
         self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree, draws: jax.Array
@@ -91,7 +91,7 @@ class Witness:
         return _faults(*inputs, jnp.maximum(batches / _SHARE, cheap), batches)
 
     def now_and_then(self, key: jax.Array, params: PyTree, args: PyTree, grad: PyTree) -> jax.Array:
-        chance = max(self.samples / (_SHARE * 2 * self.batch), 1 / 1024)
+        chance = max(self.samples / (_SHARE * self.batch), 1 / 1024)
         due = jax.random.uniform(jax.random.fold_in(key, _STREAM + 1)) < chance
         inputs, batches = jax.lax.stop_gradient((self, key, params, args, grad)), max(chance, 1)
         return one_at_a_time(  # Under vmap, a `cond` would test every key.
