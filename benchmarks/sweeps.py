@@ -1,4 +1,4 @@
-"""Time and memory over 1,000 calls, each with a new function. It reads Linux's /proc."""
+"""Time and memory over many calls, each with a new function. It reads Linux's /proc."""
 
 import gc
 import pathlib
@@ -45,14 +45,16 @@ def _held() -> tuple[float, int]:
 
 
 def main() -> None:
-    print("| sweep | a call | MiB after 100, 1,000 calls | mappings |\n| --- | --- | --- | --- |")
-    for call in (temperatures, learning_rates, programs):
+    print(
+        "| sweep | a call | MiB after 100 calls, and at the end | mappings |\n| --- | --- | --- | --- |"
+    )
+    for call, calls in ((temperatures, 1000), (learning_rates, 1000), (programs, 200)):
         for i in range(100):
             call(i)
         before, began = _held(), time.perf_counter()
-        for i in range(100, 1000):
+        for i in range(100, calls):
             call(i)
-        seconds, after = (time.perf_counter() - began) / 900, _held()
+        seconds, after = (time.perf_counter() - began) / (calls - 100), _held()
         memory = f"{before[0]:.0f}, {after[0]:.0f} | {before[1]:,}, {after[1]:,}"
         print(
             f"| {call.__name__.replace('_', ' ')} | {1000 * seconds:.0f} ms | {memory} |",

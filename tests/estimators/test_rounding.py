@@ -1,15 +1,17 @@
 """Signals that single or half precision would round away."""
 
 import distrax
+import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as nd
 import pytest
+from hypothesis import strategies as st
 from tensorflow_probability.substrates import jax as tfp
 
 import pgjax
-from tests.support import KEY, assert_agrees, identity, shared_policy
+from tests.support import KEY, assert_agrees, identity, seeds, shared_policy
 
 ZEROS, SIDES = jnp.zeros(2), np.array([-1, 1])
 
@@ -29,6 +31,20 @@ def test_close_rewards_in_a_table(base, horizon, options):
     mdp = pgjax.envs.from_arrays([[[1], [1]]], [[base, base + 0.01]], 0, horizon=horizon)
     sampled = pgjax.estimate(pgjax.reinforce(mdp, shared_policy, **options), KEY, ZEROS)
     assert_agrees(sampled, horizon * (base + 0.005), horizon * 0.0025 * SIDES)
+
+
+@hypothesis.settings(max_examples=5)
+@hypothesis.given(seeds, st.sampled_from([1e4, -1e6]))
+def test_a_constant_in_the_rewards_of_a_random_mdp_changes_no_gradient(seed, constant):
+    rng = np.random.default_rng(seed)
+    transitions, rewards = rng.dirichlet(np.ones(3), (3, 2)), rng.random((3, 2)) + SIDES
+    plain, shifted = (
+        pgjax.envs.from_arrays(transitions, x + rewards / 100, 0, horizon=200)
+        for x in (0, constant)
+    )
+    exact = pgjax.solve(plain, shared_policy, ZEROS)
+    sampled = pgjax.estimate(pgjax.reinforce(shifted, shared_policy), KEY, ZEROS)
+    assert_agrees(sampled, exact.value + 200 * constant, exact.grad)
 
 
 def test_close_rewards_in_an_env_that_ends_by_itself():
