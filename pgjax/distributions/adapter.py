@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pgjax.arguments import PyTree, any_key, widened
 from pgjax.distributions.families import Bernoulli, Categorical, Distribution, Normal
@@ -118,11 +119,13 @@ def layers(q: Any, batch: Shape | None = None) -> list[Layer]:
     if is_a(q, "ExpandedDistribution", "MaskedDistribution"):
         return layers(q.base_dist, batch)
     if is_a(q, "Sample") and not stated and not tuple(q.distribution.batch_shape):
-        inner = layers(q.distribution, tuple(q.sample_shape))
+        inner = layers(q.distribution, tuple(np.ravel(q.sample_shape).tolist()))
         return inner if own(inner[-1]) and len(inner) == 1 else [Layer(q, batch)]
     if is_a(q, "Independent"):
         base, transform = q.base_dist if library(q) == "numpyro" else q.distribution, None
-    elif is_a(q, "Transformed", "TransformedDistribution") and not own(Layer(q, batch)):
+    elif is_a(q, "FoldedDistribution") or own(Layer(q, batch)):  # A fold has no Jacobian.
+        return [Layer(q, batch)]
+    elif is_a(q, "Transformed", "TransformedDistribution"):
         base, transform = _last_transform(q)
     else:
         return [Layer(q, batch)]

@@ -29,8 +29,8 @@ def require_fixed_bounds(
 
 
 def _stated_bounds(q: Any) -> list[jax.Array]:
-    if adapter.is_a(q, "Transformed", "TransformedDistribution"):
-        return []  # Its ends may be 0 times a scale.
+    if type(q).__name__ == "TransformedDistribution":
+        return []  # Its ends may be 0 times a scale. A subclass such as Pareto states its own.
     names = ["low", "high", "minimum", "maximum", "support"]
     if adapter.is_a(q, "Deterministic", "Delta"):
         names += ["loc", "v"]

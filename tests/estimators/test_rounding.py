@@ -114,3 +114,17 @@ def test_a_squashed_normal_is_scored_before_it_is_squashed(library):
 
     run = pgjax.sample_episodes(one_step(), policy, KEY, 10.0, episodes=4096, max_steps=1)
     assert run.log_probs.mean() == pytest.approx(17.195, abs=4 * float(run.log_probs.std()) / 64)
+
+
+@pytest.mark.parametrize(
+    "q",
+    [
+        lambda p: nd.FoldedDistribution(nd.Normal(p, 1)),
+        lambda p: tfp.distributions.Sample(tfp.distributions.Gamma(p, 2.0), 3),
+    ],
+)
+def test_sampled_episodes_have_the_librarys_own_log_probs(q):
+    run = pgjax.sample_episodes(
+        one_step(jnp.sum), lambda p, _: q(p), KEY, 1.5, episodes=4, max_steps=1
+    )
+    np.testing.assert_allclose(run.log_probs, q(1.5).log_prob(run.actions), rtol=1e-4, atol=1e-5)

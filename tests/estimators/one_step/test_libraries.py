@@ -139,6 +139,7 @@ def log_normal(p):
         lambda p: numpyro.Uniform(p[0], p[0] + 1).expand((2,)).to_event(),
         lambda p: numpyro.TruncatedNormal(0, 1, low=p[0]),
         lambda p: numpyro.Delta(p[0]),
+        lambda p: numpyro.Pareto(p[0], 0.2),
         lambda p: distrax.ClippedNormal(0, 1, *p),
         lambda p: distrax.MixtureSameFamily(distrax.Categorical(p), distrax.Uniform(0, p)),
         lambda p: distrax.Joint([distrax.Deterministic(p[0])]),
@@ -153,7 +154,6 @@ def test_a_stated_bound_that_moves_is_refused_even_under_jit(distribution):
 @pytest.mark.parametrize(
     ("distribution", "moves"),
     [
-        (lambda p: shifted(numpyro.Exponential(), p), True),
         (lambda p: distrax.Transformed(distrax.Uniform(), distrax.ScalarAffine(0, p[1])), True),
         (lambda p: distrax.Transformed(log_normal(p), distrax.ScalarAffine(*p)), False),
         (lambda p: distrax.Transformed(flow(p), distrax.Tanh()), False),
@@ -171,7 +171,7 @@ def test_ends_that_no_bound_states_are_followed(distribution, moves):
 
 
 def test_a_moving_end_is_named():
-    estimator = pgjax.score_function(identity, lambda p: numpyro.Pareto(p[0], 3))
+    estimator = pgjax.score_function(identity, lambda p: shifted(numpyro.Exponential(), p))
     with pytest.raises(ValueError, match=r"support .* moves with params.*Use pathwise"):
         pgjax.estimate(estimator, KEY, THETA)
 
