@@ -45,9 +45,8 @@ def _held() -> tuple[float, int]:
 
 
 def main() -> None:
-    print(
-        "| sweep | a call | MiB after 100 calls, and at the end | mappings |\n| --- | --- | --- | --- |"
-    )
+    print("| sweep | a call | MiB after 100 calls, and at the end | mappings |")
+    print("| --- | --- | --- | --- |")
     for call, calls in ((temperatures, 1000), (learning_rates, 1000), (programs, 200)):
         for i in range(100):
             call(i)
